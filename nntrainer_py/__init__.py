@@ -1,0 +1,1 @@
+"""Train neural networks on small devices, in memory that is planned beforehand."""

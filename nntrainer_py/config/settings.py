@@ -1,0 +1,48 @@
+"""The keys of the [Model] section."""
+
+from nntrainer_py.config.keys import (
+    BOOLEAN,
+    COUNT,
+    FRACTION,
+    NAME,
+    NON_NEGATIVE,
+    PATH,
+    TEXT,
+    Configurable,
+    Key,
+    choice,
+    integer,
+    list_of,
+)
+
+LOSSES = ("mse", "cross", "cross_softmax", "cross_sigmoid", "kld", "none")
+
+
+class ModelSettings(Configurable):
+    """What belongs to the whole model and to its training loop."""
+
+    epochs = Key(COUNT, "Passes over the training data.", "1")
+    batch_size = Key(COUNT, "Samples in a step.", "1")
+    loss = Key(
+        choice(*LOSSES),
+        "The loss on each output that has none. The `cross` losses replace a final softmax or sigmoid.",
+        "none",
+    )
+    seed = Key(integer(0, 2**63 - 1), "Decides initial weights, shuffling, the split and dropout.", "0")
+    shuffle = Key(BOOLEAN, "Shuffle the training data in each epoch.", "true")
+    drop_last = Key(BOOLEAN, "Leave out a short last batch in training.", "false")
+    validation_split = Key(FRACTION, "Share of the training data to hold out, if there is no valid_set.", "0")
+    classes = Key(list_of(TEXT), "The names of the classes, in the order of the output.", None)
+    save_path = Key(PATH, "Where to write the weights after each epoch.", None)
+    save_best_path = Key(PATH, "Where to write the weights that validate best.", None)
+    continue_train = Key(BOOLEAN, "Keep the epoch, step count and optimizer state of loaded weights.", "false")
+    input_layers = Key(list_of(NAME), "The order of the inputs; all must be listed.", None)
+    label_layers = Key(list_of(NAME), "The order of the labels; all must be listed.", None)
+    clip_grad_by_norm = Key(NON_NEGATIVE, "Limit on the norm of all gradients; overrides the layers'.", None)
+    memory_optimization = Key(BOOLEAN, "False gives every tensor bytes of its own.", "true")
+    weight_order = Key(
+        choice("sorted", "file"), "Order of the layers in a `.bin`; nntrainer used `file` in 2020.", "sorted"
+    )
+    shared_weights = Key(
+        choice("last", "first"), "At which of its layers a `.bin` holds a shared weight that trains.", "last"
+    )

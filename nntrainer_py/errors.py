@@ -1,0 +1,63 @@
+"""The errors and the warning that a user's mistake can cause."""
+
+import warnings
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Place(NamedTuple):
+    """Where a user wrote something: a file (or a flag, or an argument) and a line, if it has lines."""
+
+    file: str
+    line: int | None = None
+
+    def __str__(self) -> str:
+        return self.file if self.line is None else f"{self.file}:{self.line}"
+
+
+class Error(Exception):
+    """A mistake that the user can correct. The message names the place, the cause and the likely fix."""
+
+    def __init__(self, message: str, place: Place | None = None) -> None:
+        super().__init__(message if place is None else f"{place}: {message}")
+        self.place = place
+
+
+class ConfigError(Error):
+    """The model's description, or an option, is wrong."""
+
+
+class DataError(Error):
+    """The data cannot be read, or does not fit the model."""
+
+
+class WeightsError(Error):
+    """A weights file cannot be read or written, or belongs to another model."""
+
+
+class BackendError(Error):
+    """The backend that was asked for cannot run here."""
+
+
+class TrainingError(Error):
+    """A step was abandoned before it changed any weight."""
+
+
+class Notice(UserWarning):
+    """Something was accepted, though perhaps not as the user meant it."""
+
+
+def warn(message: str, place: Place | None = None) -> None:
+    warnings.warn(message if place is None else f"{place}: {message}", Notice, stacklevel=2)
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """The end of a message about an unknown `word`: the nearest choice, or else a list of them."""
+    import difflib
+
+    known = sorted(choices)
+    if nearest := difflib.get_close_matches(word, known, n=1):
+        return f"; did you mean '{nearest[0]}'?"
+    if not known:
+        return ""
+    return f"; expected one of: {', '.join(known[:60])}{', ...' if len(known) > 60 else ''}"
