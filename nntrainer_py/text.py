@@ -22,16 +22,19 @@ _MARKS = (
 _CONTROLS = [chr(code) for code in range(32) if chr(code) not in "\t\n\v\f\r\x1a\x1b"]
 
 
-def open_text(path: str, error: type[Error]) -> TextIO:
+def open_text(path: str, error: type[Error], max_bytes: int | None = None) -> TextIO:
     """Open `path` for reading, with its line ends untouched and without its byte-order mark.
 
     The file is scanned first, in pieces, so reading from the result raises no decoding error.
     """
     try:
-        mode = os.stat(path).st_mode
+        status = os.stat(path)
+        mode = status.st_mode
         if not stat.S_ISREG(mode):  # checked before opening, which would wait forever on a pipe
             what = "a folder" if stat.S_ISDIR(mode) else "a device or a pipe"
             raise error(f"this is {what}, not a file", Place(path))
+        if max_bytes is not None and status.st_size > max_bytes:
+            raise error(f"{status.st_size:,} bytes is over the limit; is this the right file?", Place(path))
         with ExitStack() as on_failure:
             file = on_failure.enter_context(open(path, "rb"))
             encoding = _encoding(file)

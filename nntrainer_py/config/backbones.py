@@ -1,0 +1,111 @@
+"""Splicing a backbone's layers into the model that names it."""
+
+import re
+
+from nntrainer_py.config.keys import BOOLEAN, POSITIVE, Kind
+from nntrainer_py.config.limits import Allowance
+from nntrainer_py.config.spec import Section, Value
+from nntrainer_py.config.spelling import REFERENCE_KEYS, fold_name, layer_name, unused_name
+from nntrainer_py.config.values import take
+from nntrainer_py.errors import ConfigError, suggestion, warn
+
+_BOOLEAN_2020 = Kind(BOOLEAN.expected, lambda text: text[0].lower() in "yt1")
+
+
+def adapt(
+    section: Section, layers: list[Section], from_2020: bool, opens_model: bool, characters: Allowance
+) -> list[Section]:
+    """The backbone's `layers` as its `section` wants them. `opens_model` says that no layer stands above."""
+    trainable = take(section, "trainable", _BOOLEAN_2020 if from_2020 else BOOLEAN)
+    if from_2020:
+        layers = _cut(section, layers)
+        _scale(layers, take(section, "scalesize", POSITIVE))
+        _prefix(layers, section.name, characters)
+    for layer in layers:
+        layer.values.pop("trainable", None)
+        if trainable is False or (trainable is None and from_2020):
+            layer.values["trainable"] = Value("false", section.place)
+    _connect(section, layers[0], shape_wins=from_2020, opens_model=opens_model)
+    for key, value in section.values.items():
+        if key not in ("backbone", "type"):
+            warn(f"[{section.name}] '{key}' is ignored: it has no meaning for this backbone", value.place)
+    return layers
+
+
+def _cut(section: Section, layers: list[Section]) -> list[Section]:
+    names = [layer.name for layer in layers]
+
+    def position(key: str, default: int) -> int:
+        if (value := section.values.pop(key, None)) is None:
+            return default
+        if (name := fold_name(value.text)) not in names:
+            message = f"[{section.name}] the backbone has no layer '{name}'{suggestion(name, names)}"
+            raise ConfigError(message, value.place)
+        return names.index(name)
+
+    first, last = position("inputlayer", 0), position("outputlayer", len(layers) - 1)
+    if first > last:
+        message = f"[{section.name}] InputLayer '{names[first]}' comes after OutputLayer '{names[last]}'"
+        raise ConfigError(f"{message}; swap them", section.place)
+    if first > 0:
+        layers[first].values.pop("input_layers", None)
+    return layers[first : last + 1]
+
+
+def _scale(layers: list[Section], factor: float | None) -> None:
+    if factor is None:
+        return
+    for layer in layers:
+        for key in ("unit", "filters"):
+            value = layer.values.get(key)
+            if value and re.fullmatch("[0-9]{1,10}", value.text):  # the layer itself refuses anything else
+                # The nudge keeps 100 * 0.29 from being cut down to 28.
+                size = min(int(value.text) * factor + 1e-9, 2.0**63)
+                layer.values[key] = Value(str(max(1, int(size))), value.place)
+
+
+def _prefix(layers: list[Section], prefix: str, characters: Allowance) -> None:
+    names = {layer.name: layer_name(prefix + layer.name, layer.place) for layer in layers}
+    for layer in layers:
+        layer.name = names[layer.name]
+        redirect(layer, names, characters)
+
+
+def _connect(section: Section, first: Section, shape_wins: bool, opens_model: bool) -> None:
+    inputs, shape = section.values.pop("input_layers", None), section.values.pop("input_shape", None)
+    if inputs:
+        first.values["input_layers"] = inputs
+    if shape is None:
+        return
+    own = first.values.get("input_shape")
+    if shape_wins or (own is None and (opens_model or inputs)):
+        first.values["input_shape"] = shape
+    elif own != shape:
+        warn(
+            f"[{section.name}] input_shape is ignored, as in nntrainer; set it on [{first.name}]", shape.place
+        )
+
+
+def redirect(section: Section, names: dict[str, str], characters: Allowance) -> None:
+    """Replace the layers that `section` refers to, where `names` has them. Longer names cost `characters`."""
+    for key in REFERENCE_KEYS:
+        if value := section.values.get(key):
+            references = [item.partition("(") for item in value.text.split(",")]
+            characters.spend(
+                sum(len(names.get(name, name)) - len(name) for name, _, _ in references), value.place
+            )
+            text = ",".join(names.get(name, name) + bracket + rest for name, bracket, rest in references)
+            section.values[key] = Value(text, value.place)
+
+
+def rename_clashes(layers: list[Section]) -> None:
+    """As in nntrainer, the first layer keeps a contested name, and with it every reference."""
+    taken = {layer.name for layer in layers}
+    seen: set[str] = set()
+    counters: dict[str, int] = {}
+    for layer in layers:
+        if layer.name in seen:
+            old, layer.name = layer.name, unused_name(layer.name, taken, counters)
+            taken.add(layer.name)
+            warn(f"[{old}] becomes '{layer.name}'; '{old}' still means the first layer so named", layer.place)
+        seen.add(layer.name)

@@ -1,0 +1,72 @@
+"""Where the paths in a config point. Every path in a finished spec is absolute."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+CURRENT_FOLDER = os.curdir
+DATA_PATH_KEYS = ("path", "labels")
+MODEL_PATH_KEYS = ("save_path", "save_best_path", "swap_dir")
+
+
+class Bases(NamedTuple):
+    """The folders that relative paths start from. A file to read is taken from the first that has it."""
+
+    data: tuple[str, ...]  # `path` and `labels` of a data set
+    inputs: tuple[str, ...]  # backbones and the files of [DataSet]
+    save_path: str
+    save_best_path: str
+    swap_dir: str
+
+    @classmethod
+    def all_in(cls, folder: str) -> "Bases":
+        return cls((folder,), (folder,), folder, folder, folder)
+
+    @classmethod
+    def of_ini(cls, folder: str, from_2020: bool) -> "Bases":
+        """nntrainer's choice comes first, and it differs from key to key."""
+        current_first = (CURRENT_FOLDER, folder)
+        inputs = current_first if from_2020 else (folder, CURRENT_FOLDER)
+        return cls(current_first, inputs, inputs[0], CURRENT_FOLDER, folder)
+
+
+def folder_of(path: str) -> str:
+    return os.path.dirname(os.path.realpath(path))
+
+
+def absolute(path: str, folder: str = CURRENT_FOLDER) -> str:
+    return os.path.abspath(os.path.join(folder, os.path.expanduser(path)))
+
+
+def find(path: str, folders: Sequence[str]) -> str:
+    """The first place where `path` exists, perhaps written with Windows' backslashes; else the first."""
+    places = [absolute(form, folder) for form in (path, path.replace("\\", "/")) for folder in folders]
+    return next((place for place in places if os.path.exists(place)), places[0])
+
+
+def split_paths(text: str) -> list[str]:
+    """The files in a finished spec's `path` or `labels`. Being absolute, they may hold commas themselves."""
+    return re.split(r",(?=/)", text)
+
+
+def find_all(text: str, folders: Sequence[str]) -> str:
+    """`find` for a comma-separated list. A comma in the name of something that exists separates nothing."""
+    found = []
+    for piece in split_paths(text):
+        whole = find(piece, folders)
+        comma_is_in_folder = "," not in os.path.basename(whole) and os.path.isdir(os.path.dirname(whole))
+        if "," not in piece or os.path.exists(whole) or comma_is_in_folder:
+            found.append(whole)
+        else:
+            found += [find(name.strip(), folders) for name in piece.split(",") if name.strip()]
+    return ",".join(found) or text
+
+
+def resolve(section: str, key: str, text: str, bases: Bases) -> str:
+    """`text` made absolute, if `key` of `section` is a path."""
+    if section == "model" and key in MODEL_PATH_KEYS:
+        return absolute(text, getattr(bases, key))
+    if section.endswith("_set") and key in DATA_PATH_KEYS:
+        return find_all(text, bases.data)
+    return text

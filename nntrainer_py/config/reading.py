@@ -1,0 +1,173 @@
+"""From a file to a ModelSpec: parse, settle the dialect, splice in backbones, make paths absolute."""
+
+import os
+from collections.abc import Iterable
+
+from nntrainer_py.config import backbones
+from nntrainer_py.config.dataset import adopt_dataset
+from nntrainer_py.config.dialects import settle_2020_model, settle_dialect, settle_optimizer
+from nntrainer_py.config.document import Document, extension_of, form_of, read_text
+from nntrainer_py.config.hints import settle_hints, settle_model_hints
+from nntrainer_py.config.ini import parse_ini
+from nntrainer_py.config.limits import (
+    MAX_BACKBONE_DEPTH,
+    MAX_BACKBONES,
+    MAX_CHARACTERS,
+    MAX_LAYERS,
+    Allowance,
+)
+from nntrainer_py.config.overrides import override_document, override_spec, parse_overrides
+from nntrainer_py.config.paths import Bases, find, folder_of
+from nntrainer_py.config.spec import ModelSpec, Section, Value, resolve_paths
+from nntrainer_py.config.spelling import DATA_SECTIONS
+from nntrainer_py.errors import ConfigError, Place, suggestion
+
+
+def read_spec(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> ModelSpec:
+    """The model that an INI or YAML file describes, changed by `overrides` of the form section.key=value."""
+    path = os.fsdecode(path)
+    changes = parse_overrides(overrides)
+    reader = _Reader()
+    document = reader.parse(path)
+    _require_model(document)
+    changes = override_document(document, changes)
+    from_2020 = settle_dialect(document)
+    bases = _bases(document, from_2020)
+
+    spec = ModelSpec()
+    spec.path = path
+    spec.model = document.settings["model"]
+    spec.optimizer = settle_optimizer(document, from_2020)
+    spec.schedule = document.settings.get("schedule")
+    spec.data = {name: document.settings[name] for name in DATA_SECTIONS if name in document.settings}
+    settle_model_hints(spec.model)
+    if from_2020:
+        settle_2020_model(spec.model)
+    for section in spec.settings():
+        resolve_paths(section, bases)
+    if "dataset" in document.settings:
+        adopt_dataset(spec, document.settings["dataset"], bases)
+    if spec.schedule and not spec.optimizer:
+        spec.optimizer = Section("optimizer", {}, spec.schedule.place)
+    spec.layers = reader.layers(document, from_2020, bases.inputs, opens_model=True)
+    override_spec(spec, changes)
+    settle_hints(spec)
+    return spec
+
+
+def _bases(document: Document, from_2020: bool) -> Bases:
+    folder = folder_of(document.path)
+    return Bases.of_ini(folder, from_2020) if document.form == "ini" else Bases.all_in(folder)
+
+
+def _require_model(document: Document) -> None:
+    if "model" in document.settings:
+        return
+    place = Place(document.path)
+    if document.form == "yaml":
+        document.settings["model"] = Section("model", {}, place)
+        return
+    for layer in document.layers:
+        if layer.name == "network":
+            raise ConfigError(
+                "[Network] is obsolete; rename it to [Model], and its keys Epoch, Cost, Model and Minibatch "
+                "to epochs, loss, save_path and batch_size",
+                layer.place,
+            )
+    raise ConfigError("there is no [Model] section; add one, or use this file as a backbone", place)
+
+
+class _Reader:
+    """Reads a config and its backbones, which share one allowance for each limit."""
+
+    def __init__(self) -> None:
+        self._characters = Allowance(MAX_CHARACTERS, "characters in a config and its backbones")
+        self._layers = Allowance(MAX_LAYERS, "layers")
+        self._backbones = Allowance(MAX_BACKBONES, "backbones")
+        self._open_files: list[str] = []
+
+    def parse(self, path: str) -> Document:
+        form = form_of(path)
+        text = read_text(path, self._characters)
+        if form == "ini":
+            return parse_ini(text, path, self._layers)
+        from nntrainer_py.config.yaml_form import parse_yaml
+
+        return parse_yaml(text, path, self._layers)
+
+    def layers(
+        self, document: Document, from_2020: bool, folders: tuple[str, ...], opens_model: bool
+    ) -> list[Section]:
+        """The document's layers with each backbone in its place. Backbones are looked for in `folders`."""
+        if not document.layers:
+            how = "a [section]" if document.form == "ini" else "an item under 'layers:'"
+            raise ConfigError(f"there are no layers; add {how} for each", Place(document.path))
+        self._open_files.append(os.path.realpath(document.path))
+        layers: list[Section] = []
+        last_layers: dict[str, Section] = {}
+        for section in document.layers:
+            if "backbone" not in section.values:
+                _require_type(section)
+                layers.append(section)
+                continue
+            first = opens_model and not layers
+            inner = self._backbone(section.values["backbone"], from_2020, folders, first)
+            layers += backbones.adapt(section, inner, from_2020, first, self._characters)
+            if section.name:
+                last_layers[section.name] = layers[-1]
+        self._open_files.pop()
+
+        backbones.rename_clashes(layers)
+        names = {layer.name for layer in layers}
+        # A backbone's section stands for its last layer, unless a real layer has that name.
+        if aliases := {name: last.name for name, last in last_layers.items() if name not in names}:
+            for section in [*layers, *document.settings.values()]:
+                backbones.redirect(section, aliases, self._characters)
+        return layers
+
+    def _backbone(
+        self, name: Value, from_2020: bool, folders: tuple[str, ...], opens_model: bool
+    ) -> list[Section]:
+        """The layers in a backbone's file, by its kind."""
+        path = find(name.text, folders)
+        extension = extension_of(path)
+        if extension in (".ini", ".yaml", ".yml"):
+            return self._config_backbone(path, name.place, from_2020, folders, opens_model)
+        if extension == ".tflite":
+            raise ConfigError(
+                f"the backbone '{name.text}' is a TensorFlow Lite model, which cannot run here; convert it "
+                "to ONNX, or write its layers in an INI or YAML file",
+                name.place,
+            )
+        raise ConfigError(f"the backbone '{name.text}' must be an .ini, .yaml or .yml file", name.place)
+
+    def _config_backbone(
+        self, path: str, place: Place, from_2020: bool, folders: tuple[str, ...], opens_model: bool
+    ) -> list[Section]:
+        if not os.path.exists(path):
+            raise ConfigError(f"there is no backbone at {path}; correct its path", place)
+        if os.path.realpath(path) in self._open_files:
+            chain = " -> ".join(os.path.basename(file) for file in [*self._open_files, path])
+            raise ConfigError(f"this backbone includes itself ({chain}); remove one link", place)
+        if len(self._open_files) > MAX_BACKBONE_DEPTH:
+            raise ConfigError(
+                f"backbones nest more than {MAX_BACKBONE_DEPTH} deep, which is the limit", place
+            )
+        self._backbones.spend(1, place)
+        document = self.parse(path)
+        from_2020 = settle_dialect(document, inherited=from_2020)
+        # nntrainer looks beside the outermost INI file, however deep the nesting.
+        own = folder_of(path)
+        folders = (folders[0], own, *folders[1:]) if document.form == "ini" else (own,)
+        return self.layers(document, from_2020, folders, opens_model)
+
+
+def _require_type(layer: Section) -> None:
+    """Refuse a section without a type, and one of settings whose misspelt name made it a layer."""
+    if "type" in layer.values and layer.values.keys().isdisjoint(("learning_rate", "path")):
+        return
+    hint = suggestion(layer.name, ("optimizer", "learningratescheduler", "dataset", *DATA_SECTIONS))
+    if hint.endswith("?"):
+        raise ConfigError(f"[{layer.name}] is neither a layer nor a known section{hint}", layer.place)
+    if "type" not in layer.values:
+        raise ConfigError(f"[{layer.name}] the key 'type' is missing; every layer needs one", layer.place)
