@@ -1,0 +1,38 @@
+"""A batch is a choice of samples. Nothing is read until it is written into the caller's buffers."""
+
+from collections.abc import Sequence
+
+from nntrainer_py.data.column import Column
+from nntrainer_py.data.samples import Array, Rows
+
+Part = tuple[list[Column], Rows]  # the columns are the inputs, then the labels if there are any
+
+
+class Batch:
+    """`indexed` tells for each label whether it comes as class indices; it is empty if there are no labels.
+
+    There are several parts only where a generator's items were put together.
+    """
+
+    def __init__(self, parts: list[Part], indexed: tuple[bool, ...]) -> None:
+        self._parts = parts
+        self.indexed = indexed
+        self.size = sum([len(rows) for _, rows in parts])
+
+    def write(self, buffers: Sequence[Array]) -> None:
+        """Fill the buffers: the inputs, then (if given) the labels, each (size, *the field's stored shape)."""
+        start = 0
+        for columns, rows in self._parts:
+            stop = start + len(rows)
+            for column, buffer in zip(columns, buffers, strict=False):
+                column.write(rows, buffer[start:stop])
+            start = stop
+
+    def slice(self, start: int, stop: int) -> "Batch":
+        """The samples from `start` up to `stop`, which may lie past the end."""
+        parts = []
+        for columns, rows in self._parts:
+            if len(some := rows[max(start, 0) : max(stop, 0)]):
+                parts.append((columns, some))
+            start, stop = start - len(rows), stop - len(rows)
+        return Batch(parts, self.indexed)

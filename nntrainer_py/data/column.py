@@ -1,0 +1,117 @@
+"""One field's samples: matched to the field's shape once, and checked whenever they are written."""
+
+import math
+
+import numpy as np
+
+from nntrainer_py.data.classes import ClassNames, number_classes
+from nntrainer_py.data.samples import Array, Rows, Samples
+from nntrainer_py.data.schema import Field, Shape
+from nntrainer_py.errors import DataError, Place
+
+
+class Column:
+    """`first` is the number that messages give to sample 0, which may be from the middle of a stream."""
+
+    def __init__(self, samples: Samples, field: Field, place: Place, first: int = 0) -> None:
+        indexed = field.is_indexed(samples.shape)
+        if indexed is None:
+            raise DataError(_misfit((samples.count, *samples.shape), field), place)
+        if samples.dtype.kind not in "biuf":
+            what = "text" if samples.dtype.kind in "OSUT" else f"values of type {samples.dtype.name}"
+            raise DataError(f"'{field.name}' takes real numbers, but the data holds {what}", place)
+        self.samples = samples
+        self.field = field
+        self.place = place
+        self.first = first
+        self.indexed = indexed
+        self.class_names: tuple[str, ...] | None = None
+
+    def write(self, rows: Rows, out: Array) -> None:
+        """Fill `out`, of shape (len(rows), *stored shape), in pieces small enough to stay in the cache."""
+        samples = self.samples
+        step, is_float = samples.rows_per_piece, samples.dtype.kind == "f"
+        with np.errstate(all="ignore"):  # what overflows or is NaN gets a message with its place instead
+            for start in range(0, len(rows), step):
+                some, piece = rows[start : start + step], out[start : start + step]
+                samples.copy(some, piece)
+                if self.indexed:
+                    self._require(self._is_class(piece), some)
+                elif is_float:
+                    self._require(np.isfinite(piece), some)
+
+    def _is_class(self, indices: Array) -> Array:
+        valid: Array = np.minimum(np.abs(np.rint(indices)), self.field.classes - 1) == indices
+        if self.field.ignored is not None:
+            valid |= indices == self.field.ignored
+        return valid
+
+    def _require(self, valid: Array, rows: Rows) -> None:
+        if np.count_nonzero(valid) == valid.size:
+            return
+        position, element = divmod(int(valid.argmin()), valid[0].size)
+        row = int(rows[position])
+        value = self.samples.take(range(row, row + 1)).flat[element]
+        where = f"sample {self.first + row}" + (f", element {element}" if valid[0].size > 1 else "")
+        if self.indexed:
+            problem = not_a_class(str(value), self.field)
+        else:
+            reason = "too large for float32" if np.isfinite(value) else "not a finite number"
+            problem = f"the value {value!s} for '{self.field.name}' is {reason}"
+        raise DataError(f"{where} (counting from 0): {problem}", self.place)
+
+
+def label_column(
+    samples: Samples, field: Field, class_names: tuple[str, ...] | None, place: Place, first: int = 0
+) -> Column:
+    """Like `Column`, but the samples may be class names."""
+    if samples.dtype.kind not in "OSUT" or not takes_names(field):
+        return Column(samples, field, place, first)
+    if field.is_indexed(samples.shape) != (field.classes > 1):
+        raise DataError(f"'{field.name}' takes a class name a sample, not an array of {samples.shape}", place)
+    classes = ClassNames(field, class_names)
+    column = Column(number_classes(samples, classes, place), field, place, first)
+    column.class_names = tuple(classes.names)
+    return column
+
+
+def takes_names(field: Field) -> bool:
+    return field.classes > 1 or math.prod(field.shape) == 1
+
+
+def not_a_class(label: str, field: Field) -> str:
+    also = "" if field.ignored is None else f", or {field.ignored} to ignore it"
+    return (
+        f"the label {label} is not one of the {field.classes} classes of '{field.name}': "
+        f"it must be a whole number from 0 to {field.classes - 1}{also}"
+    )
+
+
+def _misfit(shape: Shape, field: Field) -> str:
+    def batch_of(sample: Shape) -> str:
+        while sample and sample[0] == 1:
+            sample = sample[1:]
+        return f"(N, {', '.join(map(str, sample))})" if sample else "(N,)"
+
+    message = f"the data has shape {shape}, but '{field.name}' takes {batch_of(field.shape)}"
+    if field.classes > 1:
+        return f"{message}, or class indices {batch_of(field.index_shape)}"
+    if len(shape) == 4 and (shape[3], *shape[1:3]) == field.shape:
+        return f"{message}; move the channels first with transpose(0, 3, 1, 2)"
+    return message
+
+
+def common_count(columns: list[Column]) -> int:
+    """The number of samples, on which all columns must agree."""
+    leader = columns[0]
+    count = leader.samples.count
+    for column in columns:
+        if column.samples.count != count:
+            raise DataError(
+                f"there are {column.samples.count} samples for '{column.field.name}', "
+                f"but {count} for '{leader.field.name}' in {leader.place}",
+                column.place,
+            )
+    if not count:
+        raise DataError("there are no samples", leader.place)
+    return count

@@ -1,0 +1,30 @@
+"""What a reader is asked to find in one file."""
+
+from dataclasses import dataclass
+
+from nntrainer_py.data.column import Column, label_column
+from nntrainer_py.data.samples import Samples
+from nntrainer_py.data.schema import Field
+from nntrainer_py.data.settings import DataSettings
+from nntrainer_py.errors import Place
+
+
+@dataclass(frozen=True)
+class Request:
+    """A reader answers with a column for each input, and then for each label unless it may and does lack them."""
+
+    inputs: tuple[Field, ...]
+    labels: tuple[Field, ...]
+    labels_optional: bool
+    class_names: tuple[str, ...] | None
+    settings: DataSettings
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        return self.inputs + self.labels
+
+    def column(self, number: int, samples: Samples, place: Place) -> Column:
+        """The column for `fields[number]`."""
+        if number < len(self.inputs):
+            return Column(samples, self.fields[number], place)
+        return label_column(samples, self.fields[number], self.class_names, place)

@@ -1,0 +1,129 @@
+"""Opening whatever a user gives as data: telling its kind, and which file holds which field."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from nntrainer_py.config.spec import Section, Value
+from nntrainer_py.data.arrays import array_columns, inputs_and_labels
+from nntrainer_py.data.column import Column
+from nntrainer_py.data.dataset import Dataset, StoredDataset
+from nntrainer_py.data.idx import GZIP_MAGIC, has_idx_magic, labels_beside, read_idx
+from nntrainer_py.data.npy import NPY_MAGIC, read_npy
+from nntrainer_py.data.raw import read_raw
+from nntrainer_py.data.request import Request
+from nntrainer_py.data.schema import Schema
+from nntrainer_py.data.settings import DataSettings
+from nntrainer_py.data.storage import Cursor, File, open_file
+from nntrainer_py.data.stream import StreamedDataset
+from nntrainer_py.errors import DataError, Place
+
+_BY_SUFFIX = {".npy": "npy", ".npz": "npz", ".csv": "csv", ".tsv": "csv", ".txt": "csv", ".idx": "idx"}
+_RAW_SUFFIXES = (".dat", ".raw", ".bin", ".f32")
+
+
+def open_dataset(source: object, schema: Schema, labels_optional: bool = False) -> Dataset:
+    """`source` is a config section, a path, arrays, an iterable of samples or a function that returns one."""
+    if isinstance(source, str | os.PathLike):
+        path = os.fsdecode(source)
+        source = Section("data", {"path": Value(path, Place(path))}, Place(path))
+    if isinstance(source, Section):
+        request = Request(
+            schema.inputs, schema.labels, labels_optional, schema.class_names, DataSettings(source)
+        )
+        return StoredDataset(_read_files(request), schema)
+    if _is_arrays(source, labels_optional):
+        inputs, labels = inputs_and_labels(source, schema, labels_optional)
+        return StoredDataset(array_columns(inputs, labels, schema, whole_set=True), schema)
+    if isinstance(source, Iterable) or callable(source):
+        return StreamedDataset(source, schema, labels_optional)
+    raise DataError(f"data must be a path, arrays or a generator, not {type(source).__name__}")
+
+
+def _is_arrays(source: object, labels_optional: bool) -> bool:
+    if isinstance(source, list) and source and isinstance(source[0], tuple) and len(source[0]) == 2:
+        # A list of (x, y) is read like a generator, unless it could as well be rows of two numbers.
+        return labels_optional and isinstance(source[0][0], int | float)
+    return isinstance(source, tuple | list | Mapping) or hasattr(source, "__array__")
+
+
+def _paths(text: str | None) -> list[str]:
+    if text is None:
+        return []
+    return [text] if os.path.exists(text) else [path.strip() for path in text.split(",")]
+
+
+def _read_files(request: Request) -> list[Column]:
+    settings = request.settings
+    paths, label_paths = _paths(settings.path), _paths(settings.labels)
+    if len(paths) == 1 and not label_paths:
+        return _read_file(paths[0], request)
+    if not label_paths and len(paths) != len(request.inputs):
+        input_files = len(request.inputs) if len(paths) > len(request.inputs) else 1
+        paths, label_paths = paths[:input_files], paths[input_files:]
+    if request.labels and not label_paths and not request.labels_optional:
+        raise DataError(
+            "these files are the inputs; add the labels' file to the list", settings.place("path")
+        )
+    columns = []
+    for files, fields, role in ((paths, request.inputs, "inputs"), (label_paths, request.labels, "labels")):
+        if len(files) > 1 and len(files) != len(fields):
+            message = f"there are {len(files)} files for the model's {role}, of which it has {len(fields)}"
+            raise DataError(message, settings.place("path"))
+        for number, path in enumerate(files if fields else ()):
+            held = fields if len(files) == 1 else fields[number : number + 1]
+            inputs, labels = (held, ()) if role == "inputs" else ((), held)
+            columns += _read_file(path, replace(request, inputs=inputs, labels=labels, labels_optional=False))
+    return columns
+
+
+def _read_file(path: str, request: Request) -> list[Column]:
+    file = open_file(path)
+    if not file.size:
+        raise DataError("the file is empty", file.place)
+    kind = request.settings.format or _detect_format(path, file)
+    if kind == "raw":
+        return read_raw(file, request)
+    # These two are imported late, for the memory that zipfile and csv take.
+    if kind == "npz":
+        from nntrainer_py.data.npz import read_npz
+
+        return read_npz(file, request)
+    if kind == "csv":
+        from nntrainer_py.data.table import read_table
+
+        return read_table(path, request)
+    columns = [request.column(0, read_npy(file) if kind == "npy" else read_idx(file), file.place)]
+    if len(request.fields) == 1:
+        return columns
+    if len(request.inputs) == 1:
+        if kind == "idx" and len(request.labels) == 1 and (labels := labels_beside(path)):
+            return columns + _read_file(labels, replace(request, inputs=(), labels_optional=False))
+        if request.labels_optional:
+            return columns
+    missing = ", ".join(f"'{field.name}'" for field in request.fields[1:])
+    message = f"this file holds one array, which leaves none for {missing}"
+    raise DataError(f"{message}; list a file for each, with commas between them", file.place)
+
+
+def _detect_format(path: str, file: File) -> str:
+    head = Cursor(file).read(512)
+    suffix = os.path.splitext(path)[1].lower()
+    if head.startswith(NPY_MAGIC):
+        return "npy"
+    if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        return "npz"
+    # Rows of digits would pass for valid floats, so text is looked for whatever the file is called.
+    is_text = re.fullmatch(rb"[\t\r -~]*\n[\t\r\n -~]*", head) is not None
+    if suffix in _RAW_SUFFIXES:  # raw floats can begin like IDX or gzip by chance
+        return "csv" if is_text else "raw"
+    if head.startswith(GZIP_MAGIC) or has_idx_magic(head):
+        return "idx"
+    if suffix in _BY_SUFFIX or is_text:
+        return _BY_SUFFIX.get(suffix, "csv")
+    raise DataError(
+        "cannot tell the format of this file; the known ones are CSV, .npy, .npz, IDX and raw float32 "
+        "(name it .dat, or set format = raw)",
+        file.place,
+    )

@@ -1,0 +1,189 @@
+"""Files that are read at offsets, and temporary ones for what must be unpacked or parsed first.
+
+Reads use pread, not mmap: mapped pages would count as resident memory. pread also keeps no position,
+so threads and forked processes can share a file.
+"""
+
+import os
+import stat
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+from nntrainer_py.errors import DataError, Place
+
+PIECE_BYTES = 1 << 18  # how much is converted or copied at a time, unless one sample is larger
+MAX_UNPACKED_BYTES = 64 << 30
+
+
+class Readable(Protocol):
+    def read(self, count: int, /) -> bytes: ...
+
+
+class File:
+    """An open file. `place` is what the user calls it."""
+
+    def __init__(self, descriptor: int, place: Place) -> None:
+        self.place = place
+        self.size = os.fstat(descriptor).st_size
+        self._descriptor = descriptor
+        self._release = weakref.finalize(self, os.close, descriptor)
+
+    def close(self) -> None:
+        self._descriptor = -1  # the number may be reused for another file
+        self._release()
+
+    def read(self, offset: int, count: int) -> bytes:
+        return self.gather((offset,), count)
+
+    def gather(self, offsets: Sequence[int], count: int) -> bytes:
+        """`count` bytes from each offset, joined."""
+        pread, descriptor = os.pread, self._descriptor
+        try:
+            data = b"".join([pread(descriptor, count, offset) for offset in offsets])
+        except OSError as cause:
+            raise self._unreadable(cause) from None
+        if len(data) != count * len(offsets):
+            raise self._shrunk()
+        return data
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        try:
+            while buffer:
+                count = os.preadv(self._descriptor, [buffer], offset)
+                if not count:
+                    raise self._shrunk()
+                buffer, offset = buffer[count:], offset + count
+        except OSError as cause:
+            raise self._unreadable(cause) from None
+
+    def _unreadable(self, cause: OSError) -> DataError:
+        reason = "the data set was closed" if self._descriptor < 0 else cause.strerror
+        return DataError(f"cannot read this file: {reason}", self.place)
+
+    def _shrunk(self) -> DataError:
+        return DataError("the file has become shorter since it was opened", self.place)
+
+
+class Cursor:
+    """Sequential reads and seeks on a `File`, for gzip, zipfile and the header parsers."""
+
+    def __init__(self, file: File) -> None:
+        self._file = file
+        self._position = 0
+
+    def read(self, count: int = -1, /) -> bytes:
+        left = max(self._file.size - self._position, 0)
+        data = self._file.read(self._position, left if count < 0 else min(count, left))
+        self._position += len(data)
+        return data
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        position = offset + (0, self._position, self._file.size)[whence]
+        if position < 0:
+            raise OSError("seek before the start of the file")
+        self._position = position
+        return position
+
+    def tell(self) -> int:
+        return self._position
+
+    def seekable(self) -> bool:
+        return True
+
+
+def open_file(path: str) -> File:
+    try:
+        mode = os.stat(path).st_mode
+        if not stat.S_ISREG(mode):  # checked before opening, which would wait forever on a pipe
+            what = "a folder" if stat.S_ISDIR(mode) else "a device or a pipe"
+            raise DataError(f"this is {what}, not a data file", Place(path))
+        return File(os.open(path, os.O_RDONLY), Place(path))
+    except FileNotFoundError:
+        raise DataError("there is no such file", Place(path)) from None
+    except OSError as cause:
+        raise DataError(f"cannot read this file: {cause.strerror}", Place(path)) from None
+    except ValueError:
+        raise DataError("this is not a possible file name", Place(repr(path))) from None
+
+
+class Spool(File):
+    """A temporary file without a name, so that nothing is left behind however the process ends."""
+
+    def __init__(self, place: Place, expected_bytes: int = 0) -> None:
+        _check_limit(expected_bytes, place)
+        for folder in _temporary_folders():
+            path = os.path.join(folder, f".nntrainer-py.{os.urandom(8).hex()}")
+            try:
+                space = os.statvfs(folder)
+                if space.f_bavail * space.f_frsize < expected_bytes:
+                    continue
+                descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+                os.unlink(path)
+            except OSError:
+                continue
+            super().__init__(descriptor, place)
+            self._folder = folder
+            return
+        message = f"no temporary folder can take the unpacked data ({expected_bytes:,} bytes)"
+        raise DataError(f"{message}; set TMPDIR to one that can", place)
+
+    def append(self, data: bytes) -> None:
+        _check_limit(self.size + len(data), self.place)
+        rest = memoryview(data)
+        try:
+            while rest:
+                rest = rest[os.write(self._descriptor, rest) :]
+        except OSError as cause:
+            message = f"cannot unpack this file into {self._folder}: {cause.strerror}"
+            raise DataError(f"{message}; set TMPDIR to another folder", self.place) from None
+        self.size += len(data)
+
+
+def pieces(stream: Readable, count: int, place: Place) -> Iterator[bytes]:
+    """The rest of `stream`, which must be `count` bytes. Reaching its end makes it verify its checksum."""
+    left = count
+    while left and (piece := stream.read(min(left, PIECE_BYTES))):
+        left -= len(piece)
+        yield piece
+    if left or stream.read(1):
+        raise wrong_length(count, left > 0, place)
+
+
+def unpack(stream: Readable, count: int, place: Place) -> File:
+    spool = Spool(place, count)
+    for piece in pieces(stream, count, place):
+        spool.append(piece)
+    return spool
+
+
+def wrong_length(count: int, short: bool, place: Place) -> DataError:
+    problem = "it ends before that; was it cut short in copying?" if short else "more follow"
+    return DataError(f"the header announces {count:,} bytes of data, but {problem}", place)
+
+
+def _check_limit(count: int, place: Place) -> None:
+    if count > MAX_UNPACKED_BYTES:
+        message = f"this unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 30} GiB"
+        raise DataError(f"{message}; store it as uncompressed .npy files, which are read in place", place)
+
+
+def _temporary_folders() -> list[str]:
+    """The usual ones, with those in RAM last: a file there takes the memory that streaming is to save."""
+    folders = [folder for folder in (os.environ.get("TMPDIR"), "/var/tmp", "/tmp") if folder]
+    return [*sorted(folders, key=is_in_ram), os.curdir]
+
+
+def is_in_ram(folder: str) -> bool:
+    """Whether the file system of `folder` keeps its files in memory. False where Linux's table is missing."""
+    try:
+        device = os.stat(folder).st_dev
+        with open("/proc/self/mountinfo", "rb") as table:
+            mounts = [line.split() for line in table]
+    except OSError:
+        return False
+    number = b"%d:%d" % (os.major(device), os.minor(device))
+    return any(
+        mount[2] == number and mount[mount.index(b"-") + 1] in (b"tmpfs", b"ramfs", b"devtmpfs")
+        for mount in mounts
+    )
