@@ -20,8 +20,13 @@ def is_verbatim(key: str) -> bool:
 
 
 def fold_name(name: str) -> str:
-    """Names ignore case and spaces, as in nntrainer."""
-    return "".join(name.split()).lower()
+    """Names ignore case and spaces, as in nntrainer, and how an editor encoded their accents."""
+    folded = "".join(name.split()).lower()
+    if folded.isascii():
+        return folded
+    import unicodedata
+
+    return unicodedata.normalize("NFC", folded)
 
 
 def layer_name(name: str, place: Place) -> str:
