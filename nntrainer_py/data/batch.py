@@ -20,7 +20,7 @@ class Batch:
         self.size = sum([len(rows) for _, rows in parts])
 
     def write(self, buffers: Sequence[Array]) -> None:
-        """Fill the buffers: the inputs, then (if given) the labels, each (size, *the field's stored shape)."""
+        """Fill the buffers: the inputs, then (if given) the labels, each (size, *stored shape)."""
         start = 0
         for columns, rows in self._parts:
             stop = start + len(rows)

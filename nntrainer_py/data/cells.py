@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 
 from nntrainer_py.data.classes import MISSING, shortened
 
@@ -24,6 +25,10 @@ def _pattern(mark: str, other: str) -> re.Pattern[str]:
 _NUMBER = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 
 
+class NotANumber(ValueError):
+    """A cell holds a word."""
+
+
 def _readings(cell: str) -> dict[str, float]:
     """The cell's value under each decimal mark that makes it a number."""
     text = cell.translate(_PLAIN).strip()
@@ -42,7 +47,12 @@ def is_number(cell: str) -> bool:
 def is_value(cell: str) -> bool:
     """Whether the cell belongs among the samples, and not in a title or a header."""
     word = cell.strip().lower()
-    return is_number(cell) or word in _TRUTH or word in ("inf", "-inf") or (word != "" and word in MISSING)
+    return (
+        is_number(cell)
+        or word in _TRUTH
+        or word in ("inf", "-inf")
+        or (word not in ("", "-") and word in MISSING)
+    )
 
 
 def find_decimal_mark(rows: Iterable[Sequence[str]]) -> str | None:
@@ -59,20 +69,27 @@ def find_decimal_mark(rows: Iterable[Sequence[str]]) -> str | None:
 class Numbers:
     """Reads cells by one file's convention.
 
-    `mark` is None if nothing in the file shows it. A comma is then ambiguous, and so is a point unless
-    `point_is_decimal`.
+    `find_mark` takes a pass over the file, so it is called only when a cell needs it. It returns None if
+    nothing shows the mark. A comma is then ambiguous, and so is a point unless `assume_point`.
     """
 
-    def __init__(self, mark: str | None, point_is_decimal: bool) -> None:
-        self._mark = mark
-        self._point_is_decimal = mark == "." or (mark is None and point_is_decimal)
+    def __init__(self, find_mark: Callable[[], str | None], assume_point: bool) -> None:
+        self._find_mark = find_mark
+        self._assume_point = assume_point
+
+    @cached_property
+    def _mark(self) -> str | None:
+        return self._find_mark()
+
+    def _is_decimal(self, mark: str) -> bool:
+        return mark == (self._mark or ("." if self._assume_point else None))
 
     def plain_row(self, cells: Sequence[str]) -> list[float] | None:
         """The quick way for the usual row. None means that each cell needs `read`."""
         joined = "".join(cells)
-        if "_" in joined or ("." in joined and not self._point_is_decimal):
+        if "_" in joined or ("." in joined and not self._is_decimal(".")):
             return None
-        if self._mark == ",":
+        if "," in joined and self._is_decimal(","):
             cells = [cell.replace(",", ".") for cell in cells]
         try:
             values = list(map(float, cells))
@@ -86,17 +103,13 @@ class Numbers:
         if not readings:
             return _word_value(cell.strip())
         text = shortened(cell.strip())
-        if (
-            self._mark is None
-            and len(set(readings.values())) > 1
-            and ("," in cell or not self._point_is_decimal)
-        ):
+        mark = (self._mark if "." in cell or "," in cell else None) or "."
+        if len(set(readings.values())) > 1 and not self._mark and ("," in cell or not self._assume_point):
             either, other = sorted(readings.values(), key=abs)
             raise ValueError(
                 f"{text} could be {either:g} or {other:g}; set decimal = point or decimal = comma in the "
                 "data's section, or save the numbers without thousands separators"
             )
-        mark = self._mark or "."
         if mark not in readings:
             raise ValueError(f"{text} does not go with the decimal {_MARK_NAMES[mark]} of this file")
         if abs(readings[mark]) > _FLOAT32_MAX:
@@ -111,4 +124,4 @@ def _word_value(word: str) -> float:
         raise ValueError("the cell is empty; fill it in or remove the row")
     if word.lower() in MISSING:
         raise ValueError(f"the value is missing ({shortened(word)}); fill it in or remove the row")
-    raise ValueError(f"{shortened(word)} is not a number")
+    raise NotANumber(f"{shortened(word)} is not a number")

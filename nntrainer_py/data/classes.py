@@ -72,8 +72,8 @@ class ClassNames:
             return np.arange(len(self.names), dtype=np.float32)
         if len(self.names) < self._capacity:
             warn(
-                f"the labels name {len(self.names)} of the model's {self._capacity} classes, so another file may "
-                "number them differently; list them all as 'classes' in [Model]",
+                f"the labels name {len(self.names)} of the model's {self._capacity} classes, so another "
+                "file may number them differently; list them all as 'classes' in [Model]",
                 place,
             )
         before, self.listed = self.names, True

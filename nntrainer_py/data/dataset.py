@@ -20,7 +20,7 @@ class Dataset(ABC):
 
     @abstractmethod
     def batches(self, batch_size: int, shuffle_key: int | None = None, start: int = 0) -> Iterator[Batch]:
-        """One epoch, less its first `start` samples. The order depends on the key but not on the batch size."""
+        """One epoch, less its first `start` samples. The order depends on the key, not the batch size."""
 
     @abstractmethod
     def split(self, fraction: float, key: int) -> "tuple[Dataset, Dataset]":

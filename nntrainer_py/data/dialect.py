@@ -1,4 +1,4 @@
-"""Finding the table in a CSV file: its delimiter, its header, and where below the titles its samples begin."""
+"""Finding the table in a CSV file: its delimiter, its header, and where its samples begin."""
 
 import csv
 import re
@@ -47,10 +47,19 @@ def _lines(text: TextIO, path: str) -> Iterator[str]:
 def _split(lines: Iterable[str], delimiter: str, path: str) -> Iterator[Row]:
     if delimiter == " ":
         lines = (line.replace("\t", " ").replace("\xa0", " ").strip() for line in lines)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    ended = False
+
+    def watched() -> Iterator[str]:
+        nonlocal ended
+        yield from lines
+        ended = True
+
+    reader = csv.reader(watched(), delimiter=delimiter, skipinitialspace=True)
     line = 1
     try:
         for cells in reader:
+            if ended:  # only an open quotation makes the reader look past the row that it returns
+                raise csv.Error("it runs to the end of the file")
             while cells and not cells[-1].strip():
                 cells.pop()
             if cells:
@@ -104,13 +113,13 @@ def _detect_delimiter(text: TextIO, path: str) -> str:
     for line in islice(filter(str.strip, _lines(text, path)), _TOP_ROWS):
         if not lines and (declared := re.match(r'"?sep=([\t;|,])', line, re.IGNORECASE)):  # Excel's hint
             return declared[1]
-        lines.append(line[:1024])
+        lines.append(line[:1024].strip())
 
     def numbers(delimiter: str) -> int:
-        rows = (row for line in lines[-16:] for row in _split([line], delimiter, path))
-        return sum(is_number(cell) for row in rows for cell in row.cells)
+        rows = (next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for line in lines[-16:])
+        return sum(is_number(cell) for cells in rows for cell in cells)
 
-    whole = "".join(line.strip() for line in lines)
+    whole = "".join(lines)
     best = max((mark for mark in DELIMITERS.values() if mark in whole or mark == ","), key=numbers)
     return best if numbers(best) else ","
 
@@ -124,11 +133,12 @@ def _find_start(
     empty and begins with text, and as a header only if it holds no value at all.
     """
     header: list[str] = []
+    commented: list[str] = []
     for row in top:
         if _is_comment(row):  # numpy's savetxt writes its header as a comment
             cells = [row.cells[0][2:], *row.cells[1:]]
             names = cells if cells[0] else cells[1:]
-            header = names if len(names) == width and has_header is not False else header
+            commented = names if len(names) == width and has_header is not False else commented
             continue
         filled = [cell for cell in row.cells if cell.strip()]
         is_short = len(row.cells) < width and len(filled) <= max(2, (width - margin) // 2)
@@ -139,11 +149,16 @@ def _find_start(
         if has_header is False:
             return [], row.line
         if has_numbers and not any(map(is_value, filled)):
-            header = row.cells if len(row.cells) >= len(header) else header
+            if len(header) < width:
+                header = row.cells
+            else:
+                warn(
+                    "this row is skipped as a second header, since it holds no number", Place(path, row.line)
+                )
         elif not header and _is_unusual_header(row, has_numbers, path):
             return row.cells, row.line + 1
         else:
-            return header, row.line
+            return header or commented, row.line
     raise DataError("found no rows of numbers at the top of the file", Place(path))
 
 

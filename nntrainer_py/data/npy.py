@@ -73,7 +73,7 @@ def stored_samples(file: File, offset: int, header: Header) -> Samples:
 
 
 def _in_c_order(file: File, offset: int, header: Header) -> File:
-    """In Fortran order each element has a run over all samples, so one sample would take a read per element."""
+    """In Fortran order each element has a run over all samples: a sample would take a read per element."""
     count, shape, itemsize = header.shape[0], header.shape[1:], header.dtype.itemsize
     spool = Spool(file.place, header.data_bytes)
     step = _TRANSPOSE_BYTES // (header.data_bytes // count) or 1

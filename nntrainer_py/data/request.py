@@ -11,7 +11,7 @@ from nntrainer_py.errors import Place
 
 @dataclass(frozen=True)
 class Request:
-    """A reader answers with a column for each input, and then for each label unless it may and does lack them."""
+    """A reader answers with a column for each input, then for each label unless optional ones are absent."""
 
     inputs: tuple[Field, ...]
     labels: tuple[Field, ...]

@@ -16,6 +16,9 @@ Rows = range | NDArray[np.integer[Any]]  # which samples; a range has step 1
 
 # From this size on, a system call per sample straight into the buffer beats gathering and copying.
 _DIRECT_BYTES = 1 << 14
+# A field that takes no more than this in all is read once and kept: labels, mostly.
+KEPT_BYTES = 1 << 19
+_MAX_ROWS = 1024  # in a piece: each read makes Python objects, which outweigh a small sample
 
 
 class Samples(ABC):
@@ -35,7 +38,8 @@ class Samples(ABC):
 
     @property
     def rows_per_piece(self) -> int:
-        return PIECE_BYTES // (math.prod(self.shape) * max(self.dtype.itemsize, 4) or 1) or 1
+        nbytes = math.prod(self.shape) * max(self.dtype.itemsize, 4)
+        return min(PIECE_BYTES // (nbytes or 1), _MAX_ROWS) or 1
 
     def pieces(self) -> Iterator[Array]:
         step = self.rows_per_piece
@@ -63,8 +67,19 @@ class FileSamples(Samples):
         self._offset = offset
         self._nbytes = math.prod(shape) * dtype.itemsize
         self._stride = stride or self._nbytes
+        self._kept: ArraySamples | None = None
 
     def take(self, rows: Rows) -> Array:
+        if self._kept is None and self.count * self._nbytes <= KEPT_BYTES:
+            everything = np.empty((self.count, *self.shape), self.dtype)
+            for start in range(0, self.count, _MAX_ROWS):
+                everything[start : start + _MAX_ROWS] = self._read(
+                    range(self.count)[start : start + _MAX_ROWS]
+                )
+            self._kept = ArraySamples(everything)
+        return self._read(rows) if self._kept is None else self._kept.take(rows)
+
+    def _read(self, rows: Rows) -> Array:
         if isinstance(rows, range) and self._stride == self._nbytes:
             data = self._file.read(self._offset + rows.start * self._stride, len(rows) * self._nbytes)
         else:
@@ -79,6 +94,7 @@ class FileSamples(Samples):
             super().copy(rows, out)
 
     def close(self) -> None:
+        self._kept = None
         self._file.close()
 
     def _offsets(self, rows: Rows) -> list[int]:

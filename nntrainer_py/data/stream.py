@@ -40,7 +40,7 @@ class StreamedDataset(Dataset):
         if not isinstance(iterable, Iterable):
             raise DataError(f"the data function must return an iterable, not {type(iterable).__name__}")
         items = iter(iterable)
-        if items is self._used:
+        if iterable is self._used:
             raise DataError(
                 "a generator can be read only once; for several epochs, pass a function that makes a new one"
             )

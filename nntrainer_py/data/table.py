@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nntrainer_py.data.cells import Numbers, find_decimal_mark, is_number
+from nntrainer_py.data.cells import NotANumber, Numbers, find_decimal_mark, is_number
 from nntrainer_py.data.classes import MISSING, ClassNames, shortened, spelling_key
 from nntrainer_py.data.column import Column, not_a_class
 from nntrainer_py.data.dialect import LABEL_HEADINGS, Dialect, Row, detect_dialect, sample_rows
@@ -19,7 +19,9 @@ from nntrainer_py.data.storage import PIECE_BYTES, Spool
 from nntrainer_py.errors import DataError, Place, suggestion
 from nntrainer_py.text import open_text
 
-_ROW_NUMBER_HEADINGS = ("", "unnamed: 0", "id", "index")
+# A first column under one of these is left out. One called "index" might be an input, if the count says so.
+_ROW_NUMBER_HEADINGS = ("", "unnamed: 0", "id")
+_REMEMBERED_LABELS = 1024
 
 
 class Assignment(NamedTuple):
@@ -35,13 +37,11 @@ def read_table(path: str, request: Request) -> list[Column]:
     with open_text(path, DataError) as text:
         dialect = detect_dialect(text, request.settings, path)
         assignments = _assign(dialect, request, path)
-        used = [column for assignment in assignments for column in assignment.columns]
-        mark = {"point": ".", "comma": ",", None: None}[request.settings.decimal] or find_decimal_mark(
-            [row.cells[column] for column in used] if len(used) < dialect.width else row.cells
-            for row in _whole_rows(sample_rows(text, dialect, path), dialect, path)
-        )
         # Semicolons are the sign of a language in which 1.500 may be fifteen hundred.
-        numbers = Numbers(mark, point_is_decimal=dialect.delimiter != ";")
+        numbers = Numbers(
+            lambda: _decimal_mark(request.settings, assignments, dialect, path),
+            assume_point=dialect.delimiter != ";",
+        )
         readers = [
             _LabelReader(assignment, numbers, dialect, path, request.class_names)
             if assignment.is_label and (assignment.indexed or math.prod(assignment.field.shape) == 1)
@@ -52,6 +52,17 @@ def read_table(path: str, request: Request) -> list[Column]:
             for reader in readers:
                 reader.add(row)
     return [reader.finish() for reader in readers]
+
+
+def _decimal_mark(
+    settings: DataSettings, assignments: list[Assignment], dialect: Dialect, path: str
+) -> str | None:
+    if settings.decimal:
+        return "." if settings.decimal == "point" else ","
+    used = [column for assignment in assignments for column in assignment.columns]
+    with open_text(path, DataError) as text:
+        rows = _whole_rows(sample_rows(text, dialect, path), dialect, path)
+        return find_decimal_mark([row.cells[column] for column in used] for row in rows)
 
 
 def _cell_error(problem: object, line: int, column: int, dialect: Dialect, path: str) -> DataError:
@@ -74,7 +85,7 @@ def _whole_rows(rows: Iterator[Row], dialect: Dialect, path: str) -> Iterator[Ro
 
 
 def _assign(dialect: Dialect, request: Request, path: str) -> list[Assignment]:
-    """Share out the columns: the labels take the named ones or the last, and the inputs the rest, in order."""
+    """Share out the columns: the labels take the named ones or the last, the inputs the rest, in order."""
     settings = request.settings
     # The column keys are about the file with the inputs, not a separate one with labels.
     ignored = _columns_named(settings, "ignore_columns", dialect) if request.inputs else []
@@ -95,9 +106,9 @@ def _assign(dialect: Dialect, request: Request, path: str) -> list[Assignment]:
     fitting = [input_width] if chosen else [input_width + width for width in forms]
     if request.labels_optional:
         fitting.append(input_width)
-    if free and headings.get(free[0]) in _ROW_NUMBER_HEADINGS and len(free) - 1 in fitting:
+    if free and headings.get(free[0]) in (*_ROW_NUMBER_HEADINGS, "index") and len(free) - 1 in fitting:
         del free[0]
-    elif free and headings.get(free[0]) in _ROW_NUMBER_HEADINGS[:3]:
+    elif free and headings.get(free[0]) in _ROW_NUMBER_HEADINGS:
         raise DataError(
             _misfit(len(free + chosen) - 1, input_width, forms, " besides the row numbers"), Place(path)
         )
@@ -169,11 +180,14 @@ class _FieldReader:
             try:
                 values.append(self._value(row.cells[column]))
             except ValueError as problem:
-                hint = "; if this row is a header, set header = true" * (
-                    not self._count and not self._dialect.header
-                )
+                hint = self._hint() if isinstance(problem, NotANumber) and not self._count else ""
                 raise _cell_error(f"{problem}{hint}", row.line, column, self._dialect, self._path) from None
         return values
+
+    def _hint(self) -> str:
+        """For a word in the very first sample, which suggests another layout more than a slip."""
+        header = "" if self._dialect.header else "; if this row is a header, set header = true"
+        return f"{header}; if this column is not an input, name it in label_column or ignore_columns"
 
     def _value(self, cell: str) -> float:
         return self._numbers.read(cell)
@@ -207,11 +221,22 @@ class _LabelReader(_FieldReader):
         self._only_names = any(map(is_number, listed or ()))
         self._first_cell: str | None = None
         self._named = False
+        self._seen: dict[str, float] = {}  # labels repeat, so the first few spellings are remembered
 
     def _values(self, row: Row) -> list[float]:
         return self._cell_by_cell(row)
 
     def _value(self, cell: str) -> float:
+        value = self._seen.get(cell)
+        if value is None:
+            value = self._label(cell)
+            if len(self._seen) < _REMEMBERED_LABELS:
+                self._seen[cell] = value
+        return value
+
+    def _label(self, cell: str) -> float:
+        if "\n" in cell.strip() or "\r" in cell.strip():
+            raise ValueError("the label runs over several lines; is a quotation mark unmatched?")
         numeric = is_number(cell)
         if self._only_names and numeric and not self._classes.knows(cell):
             cell = f"{self._numbers.read(cell):.15g}"  # 3.0 for the class "3"
@@ -220,8 +245,9 @@ class _LabelReader(_FieldReader):
             self._first_cell, self._named = cell.strip(), named
         elif named != self._named and spelling_key(cell) not in MISSING:
             raise ValueError(
-                f"the labels mix numbers and names: {shortened(cell.strip())} here, {shortened(self._first_cell)} "
-                "in the first row. If all are names, list them as 'classes' in [Model]"
+                f"the labels mix numbers and names: {shortened(cell.strip())} here, but "
+                f"{shortened(self._first_cell)} in the first row. "
+                "If all are names, list them as 'classes' in [Model]"
             )
         if named:
             return self._classes.number(cell)

@@ -1,0 +1,182 @@
+import random
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from nntrainer_py.data import Field, Schema, open_dataset
+from nntrainer_py.errors import ConfigError, DataError, Notice
+
+CLEAN = "a,b,c,kind\n1.5,-2,1200,1\n0.25,5,6,0\n7,8,9,2\n"
+BODY = CLEAN.partition("\n")[2]
+EXPECTED = [[1.5, -2, 1200, 1], [0.25, 5, 6, 0], [7, 8, 9, 2]]
+GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+NAMED = "1.5,-2,1200,dog\n0.25,5,6,cät\n7,8,9,emu\n"
+
+
+@pytest.fixture
+def table(tmp_path, schema, section, read_all):
+    def read(text, schema=schema, labels_optional=False, **keys):
+        path = tmp_path / "table.csv"
+        path.write_bytes(text.encode() if isinstance(text, str) else text)
+        with open_dataset(section(path=path, **keys), schema, labels_optional) as data:
+            return np.hstack(read_all(data.batches(2), schema)).tolist()
+
+    return read
+
+
+SAME = {
+    "no header": BODY,
+    "no last line end": CLEAN.strip(),
+    "crlf and dos end": CLEAN.replace("\n", "\r\n") + "\x1a",
+    "cr": CLEAN.replace("\n", "\r"),
+    "bom": BODY.encode("utf-8-sig"),
+    "utf-16 tabs": CLEAN.replace(",", "\t").encode("utf-16"),
+    "cp1252 names": NAMED.encode("cp1252"),
+    "decimal commas": GERMAN,
+    "grouped by points": GERMAN.replace("1200", "1.200"),
+    "grouped by spaces": GERMAN.replace("1200", "1\u202f200,00"),
+    "grouped by commas": CLEAN.replace("1200", '"1,200"'),
+    "quoted decimal commas": '"1,5",-2,1200,1\n"0,25",5,6,0\n7,8,9,2\n',
+    "excel's hint": "sep=;\n" + GERMAN,
+    "bars": CLEAN.replace(",", "|"),
+    "aligned": " 1.5  -2 1200  1\n0.25   5    6  0\n   7   8    9\t2\n",
+    "padded": CLEAN.replace(",", "\xa0, "),
+    "minus sign": CLEAN.replace("-", "\u2212"),
+    "titles": "Trial 4, run 2\nExported,2024,,\n\n" + CLEAN,
+    "title without header": "Trial 4\n" + BODY,
+    "blank rows": CLEAN.replace("\n", "\n\n,,,\n  \n"),
+    "margins": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
+    "savetxt": "# made today\n# label,a,b,c\n1.0e+00,1.5,-2,1.2e3\n0,.25,5.,6\n# more\n2,7,8,+9\n",
+    "joined files": CLEAN.replace("7,8", "\ufeffa,b,c,kind\n7,8"),
+    "label first": "Label,a,b,c\n1,1.5,-2,1200\n0,0.25,5,6\n2,7,8,9\n",
+    "pandas": ",0,1,2,3\n0,1.5,-2,1200,1\n1,0.25,5,6,0\n2,7,8,9,2\n",
+    "pandas with a label": "0,1,2,label\n" + BODY,
+    "ids": "ID,a,b,c,kind\nx1,1.5,-2,1200,1\nx2,0.25,5,6,0\nx3,7,8,9,2\n",
+}
+
+
+@pytest.mark.parametrize("variant", SAME)
+def test_tables_as_people_save_them(table, variant):
+    assert table(SAME[variant]) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace(",5,", ",,"), r"table.csv:3: row 3, column 2 \('b'\): the cell is empty"),
+        (CLEAN.replace(",6,0", ",6,"), "row 3, column 4 .*empty or missing"),
+        (CLEAN.replace(",6,0", ",6,0,1"), "row 3, column 5: the row has 5 cells, but the others have 4"),
+        (CLEAN.replace(",5,", ",NaN,"), "row 3, column 2 .*missing"),
+        (CLEAN.replace(",5,", ",inf,"), "row 3, column 2 .*not a number"),
+        (CLEAN.replace(",5,", ",1e39,"), "row 3, column 2 .*too large"),
+        (CLEAN.replace(",5,", ",1_0,"), "'1_0' is not a number"),
+        (CLEAN.replace(",5,", ",5%,"), "'5%' is not a number"),
+        (CLEAN.replace(",6,0", ",6,3"), "row 3, column 4 .*label 3 is not one of the 3 classes"),
+        (CLEAN.replace(",6,0", ",6,0.5"), "label 0.5"),
+        (CLEAN.replace(",6,0", ",6,cat"), "mix numbers and names"),
+        (CLEAN + "Total,11,1215,3\n", "row 5, column 1 .*'Total' is not a number"),
+        (BODY.replace("1.5", "l.5"), "row 1, column 1: 'l.5' is not a number"),
+        (BODY.replace("1.5", ""), "row 1, column 1: the cell is empty"),
+        (BODY.replace("-2,1200,1", ""), "row 1, column 2: the cell is empty"),
+        ("NA,NA,NA,cät\n" + NAMED, "row 1, column 1: .*missing"),
+        ("kind,a,b,c\ndog,1,2,0\n", "row 2, column 1 .*label_column"),
+        (NAMED.replace("cät", '"cät').replace("emu", 'emu"'), "row 2, column 4: .*several lines"),
+        (NAMED + "1,2,3,N/A\n", "row 4, column 4: the label is missing"),
+        (NAMED + "1,2,3,dgo\n", "row 4, column 4: 'dgo' is one class too many"),
+        (NAMED.replace("cät", '"cät'), "table.csv:2: .*quotation mark"),
+        ("1;2;1.500;0\n4;5;6;1\n", "row 1, column 3: '1.500' could be 1.5 or 1500"),
+        ("1\t2\t1,500\t0\n4\t5\t6\t1\n", "could be 1.5 or 1500"),
+        (GERMAN.replace("0,25", "0.25"), "does not go with the decimal comma"),
+        ("1,2,0\n4,5,1\n", "has 3 columns, but the model takes 3 for its inputs and 1 or 3 for its labels"),
+        (",a,b,kind\n0,1,2,0\n1,4,5,1\n", "3 columns besides the row numbers"),
+        ("a,b,c,kind\n", "not a number|no samples"),
+        ("\n\n", "no samples"),
+    ],
+)
+def test_what_is_ambiguous_gets_its_row_and_column(table, text, message):
+    with pytest.raises(DataError, match=message):
+        table(text)
+
+
+def test_keys_settle_what_the_file_leaves_open(table):
+    assert table("1;2;1.500;0\n", decimal="comma") == [[1, 2, 1500, 0]]
+    assert table("1;2;1.500;0\n", decimal="point") == [[1, 2, 1.5, 0]]
+    assert table("400,410,420,0\n" + BODY, header="true") == EXPECTED
+    text = "when,Kind,a,b,c\n1.2.2024,1,1.5,-2,1200\n"
+    assert table(text, label_column="kind", ignore_columns="1") == EXPECTED[:1]
+    assert table(text, label_column="-4", ignore_columns="when", delimiter="comma") == EXPECTED[:1]
+    with pytest.raises(ConfigError, match="did you mean 'kind'"):
+        table(text, label_column="knd")
+    with pytest.raises(ConfigError, match="from 1 to 5"):
+        table(text, label_column="0")
+
+
+def test_a_row_that_may_number_the_columns_draws_a_warning(table):
+    with pytest.warns(Notice, match="header = true"):
+        assert len(table("0,1,2,dog\n" + NAMED)) == 4
+
+
+@pytest.mark.parametrize("units", ["cm,cm,g,", "[m],-,kg,-"])
+def test_a_second_header_is_skipped_with_a_warning(table, units):
+    with pytest.warns(Notice, match="table.csv:2: .*second header"):
+        assert table(CLEAN.replace("kind", f"kind\n{units}"), label_column="kind") == EXPECTED
+
+
+def test_one_hot_and_absent_labels(table):
+    assert table("1,2,3,0,1,0\n") == [[1, 2, 3, 0, 1, 0]]
+    assert table("id,a,b,c\n9,1,2,3\n", labels_optional=True) == [[1, 2, 3]]
+    assert table(CLEAN, labels_optional=True) == EXPECTED
+
+
+def test_listed_classes_decide_the_numbers(table, schema):
+    def labels(text, *names):
+        return [row[3] for row in table(text, replace(schema, class_names=names))]
+
+    assert labels(NAMED, "Emu", "Dog", "CÄT") == [1, 2, 0]
+    assert labels(CLEAN, "x", "y", "z") == [1, 0, 2]
+    assert labels("5,5,5,3\n5,5,5,1.0\n", "1", "2", "3") == [2, 0]
+    with pytest.raises(DataError, match=r"row 3, column 4: unknown class 'emu'; did you mean 'emus'"):
+        labels(NAMED, "dog", "cät", "emus")
+
+
+def test_too_few_names_draw_a_warning(table):
+    with pytest.warns(Notice, match="name 2 of the model's 3 classes"):
+        table(NAMED.replace("emu", "DOG "))
+
+
+def test_a_single_output_takes_numbers_or_two_names(table, schema):
+    single = replace(schema, labels=(Field("out", (1, 1, 1)),))
+    assert table("1,2,3,-7.5\n", single) == [[1, 2, 3, -7.5]]
+    assert table("1,2,TRUE,yes\n1,2,false,no\n", single) == [[1, 2, 1, 1], [1, 2, 0, 0]]
+
+
+def test_damaged_tables_raise_only_our_errors(table):
+    choose = random.Random(0)
+    texts = [text for text in SAME.values() if isinstance(text, str)]
+    refused = 0
+    for _ in range(300):
+        text = choose.choice(texts)
+        for _ in range(3):
+            at = choose.randrange(len(text) + 1)
+            text = (
+                text[:at] + choose.choice([*',;."\n\r\t #e-9²', "", "nan"]) + text[at + choose.randrange(6) :]
+            )
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", Notice)
+            try:
+                assert np.isfinite(table(text)).all()
+            except DataError:
+                refused += 1
+    assert 0 < refused < 300
+
+
+def test_the_shipped_digits(read_all):
+    path = Path(__file__).parents[2] / "configs/data/digits.csv"
+    schema = Schema((Field("in", (1, 8, 8)),), (Field("out", (1, 1, 10), class_axis=2),))
+    rows = np.hstack(read_all(open_dataset(path, schema).batches(500), schema))
+    assert rows.shape == (1797, 65)
+    assert_array_equal(rows, np.loadtxt(path, delimiter=",", skiprows=1))
