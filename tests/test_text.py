@@ -17,10 +17,7 @@ def read(path):
 
 @pytest.mark.parametrize(
     "content",
-    [
-        TEXT.encode(name)
-        for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-    ]
+    [TEXT.encode(name) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")]
     + [codecs.BOM_UTF16_BE + TEXT.encode("utf-16-be")],
 )
 def test_encodings(tmp_path, content):

@@ -81,9 +81,7 @@ def _connect(section: Section, first: Section, shape_wins: bool, opens_model: bo
     if shape_wins or (own is None and (opens_model or inputs)):
         first.values["input_shape"] = shape
     elif own != shape:
-        warn(
-            f"[{section.name}] input_shape is ignored, as in nntrainer; set it on [{first.name}]", shape.place
-        )
+        warn(f"[{section.name}] input_shape is ignored, as in nntrainer; set it on [{first.name}]", shape.place)
 
 
 def redirect(section: Section, names: dict[str, str], characters: Allowance) -> None:
@@ -91,9 +89,7 @@ def redirect(section: Section, names: dict[str, str], characters: Allowance) -> 
     for key in REFERENCE_KEYS:
         if value := section.values.get(key):
             references = [item.partition("(") for item in value.text.split(",")]
-            characters.spend(
-                sum(len(names.get(name, name)) - len(name) for name, _, _ in references), value.place
-            )
+            characters.spend(sum(len(names.get(name, name)) - len(name) for name, _, _ in references), value.place)
             text = ",".join(names.get(name, name) + bracket + rest for name, bracket, rest in references)
             section.values[key] = Value(text, value.place)
 

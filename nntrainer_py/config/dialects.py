@@ -74,9 +74,7 @@ def _spell_2020_layers(layers: list[Section]) -> list[Section]:
         if shape := layer.values.get("input_shape"):
             # Commas separated fields then; between whole shapes they can only have today's meaning.
             several = all(":" in part for part in shape.text.split(","))
-            layer.values["input_shape"] = Value(
-                re.sub("[.!?]" if several else "[,.!?]", ":", shape.text), shape.place
-            )
+            layer.values["input_shape"] = Value(re.sub("[.!?]" if several else "[,.!?]", ":", shape.text), shape.place)
         if layer.word("type") == "pooling2d":
             _spell_2020_pooling(layer)
         if layer.word("type") in _SINGLE_INPUT and "," in layer.word("input_layers"):

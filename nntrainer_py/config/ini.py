@@ -110,9 +110,7 @@ def _sort_sections(path: str, sections: dict[str, Section]) -> Document:
         has_rate = any(key.endswith("learning_rate") for key in section.values)
         if name == "learningratescheduler" or (name == "schedule" and has_rate):
             if "schedule" in document.settings:
-                raise ConfigError(
-                    "[LearningRateScheduler] and [schedule] are the same; keep one", section.place
-                )
+                raise ConfigError("[LearningRateScheduler] and [schedule] are the same; keep one", section.place)
             section.name = "schedule"
             document.settings["schedule"] = section
         elif name in RESERVED_NAMES:

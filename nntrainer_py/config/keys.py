@@ -43,9 +43,7 @@ class Configurable:
     keys: ClassVar[dict[str, Key[Any]]] = {}
 
     def __init_subclass__(cls) -> None:
-        cls.keys = {
-            name: key for base in cls.__mro__[::-1] for name, key in vars(base).items() if isinstance(key, Key)
-        }
+        cls.keys = {name: key for base in cls.__mro__[::-1] for name, key in vars(base).items() if isinstance(key, Key)}
 
     def __init__(self, section: Section) -> None:
         self.section = section
@@ -187,3 +185,17 @@ TEXT = Kind("text", _text)
 PATH = Kind("a path", _text)
 NAME = Kind("a layer's name", lambda text: _text(text).lower())
 REFERENCES = list_of(Kind("", _reference), "a list of layers, each as name or name(output)")
+
+
+def register(types: dict[str, Any], name: str, base: type) -> Callable[[T], T]:
+    """A class decorator that enters a subclass of `base` into `types`. Built-in types cannot be replaced."""
+
+    def enter(cls: T) -> T:
+        if not (isinstance(cls, type) and issubclass(cls, base)):
+            raise ConfigError(f"the type '{name}' must be a subclass of {base.__name__}")
+        if name.lower() in types and types[name.lower()].__module__.startswith("nntrainer_py."):
+            raise ConfigError(f"the type '{name}' is built in; choose another name")
+        types[name.lower()] = cls
+        return cls
+
+    return enter

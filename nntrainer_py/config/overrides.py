@@ -114,6 +114,4 @@ def _pass_rate_to_schedule(schedule: Section | None, override: Override) -> None
     if schedule and schedule.word("type") in ("constant", "exponential"):
         _assign(schedule, override)
     elif schedule:
-        warn(
-            "this has no effect, since the schedule sets the rate; change the schedule's keys", override.place
-        )
+        warn("this has no effect, since the schedule sets the rate; change the schedule's keys", override.place)

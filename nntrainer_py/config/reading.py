@@ -95,9 +95,7 @@ class _Reader:
 
         return parse_yaml(text, path, self._layers)
 
-    def layers(
-        self, document: Document, from_2020: bool, folders: tuple[str, ...], opens_model: bool
-    ) -> list[Section]:
+    def layers(self, document: Document, from_2020: bool, folders: tuple[str, ...], opens_model: bool) -> list[Section]:
         """The document's layers with each backbone in its place. Backbones are looked for in `folders`."""
         if not document.layers:
             how = "a [section]" if document.form == "ini" else "an item under 'layers:'"
@@ -125,9 +123,7 @@ class _Reader:
                 backbones.redirect(section, aliases, self._characters)
         return layers
 
-    def _backbone(
-        self, name: Value, from_2020: bool, folders: tuple[str, ...], opens_model: bool
-    ) -> list[Section]:
+    def _backbone(self, name: Value, from_2020: bool, folders: tuple[str, ...], opens_model: bool) -> list[Section]:
         """The layers in a backbone's file, by its kind."""
         path = find(name.text, folders)
         extension = extension_of(path)
@@ -150,9 +146,7 @@ class _Reader:
             chain = " -> ".join(os.path.basename(file) for file in [*self._open_files, path])
             raise ConfigError(f"this backbone includes itself ({chain}); remove one link", place)
         if len(self._open_files) > MAX_BACKBONE_DEPTH:
-            raise ConfigError(
-                f"backbones nest more than {MAX_BACKBONE_DEPTH} deep, which is the limit", place
-            )
+            raise ConfigError(f"backbones nest more than {MAX_BACKBONE_DEPTH} deep, which is the limit", place)
         self._backbones.spend(1, place)
         document = self.parse(path)
         from_2020 = settle_dialect(document, inherited=from_2020)

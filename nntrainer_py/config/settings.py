@@ -10,12 +10,11 @@ from nntrainer_py.config.keys import (
     TEXT,
     Configurable,
     Key,
+    Kind,
     choice,
     integer,
     list_of,
 )
-
-LOSSES = ("mse", "cross", "cross_softmax", "cross_sigmoid", "kld", "none")
 
 
 class ModelSettings(Configurable):
@@ -24,7 +23,7 @@ class ModelSettings(Configurable):
     epochs = Key(COUNT, "Passes over the training data.", "1")
     batch_size = Key(COUNT, "Samples in a step.", "1")
     loss = Key(
-        choice(*LOSSES),
+        Kind("cross, none, or the type of a loss layer", NAME.parse),
         "The loss on each output that has none. The `cross` losses replace a final softmax or sigmoid.",
         "none",
     )
@@ -46,3 +45,5 @@ class ModelSettings(Configurable):
     shared_weights = Key(
         choice("last", "first"), "At which of its layers a `.bin` holds a shared weight that trains.", "last"
     )
+    swap = Key(BOOLEAN, "Allow swapping to `swap_dir` under a memory budget.", "false")
+    swap_dir = Key(PATH, "A folder on storage for tensors that a memory budget has no room for.", None)

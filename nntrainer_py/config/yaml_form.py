@@ -41,9 +41,7 @@ def parse_yaml(text: str, path: str, layer_count: Allowance) -> Document:
             document.layers = reader.layers(node, layer_count)
         elif name not in _SETTINGS:
             if not name.startswith("x-"):  # a home for anchors, as in Compose files
-                raise ConfigError(
-                    f"unknown section '{name}'{suggestion(name, [*_SETTINGS, 'layers'])}", place
-                )
+                raise ConfigError(f"unknown section '{name}'{suggestion(name, [*_SETTINGS, 'layers'])}", place)
         elif name in document.settings:
             raise ConfigError(f"'{name}' is given twice; keep one", place)
         elif not _is_null(node):
@@ -130,9 +128,7 @@ class _Reader:
                 taken.add(layer.name)
         return layers
 
-    def entries(
-        self, node: yaml.Node, what: str, example: str, depth: int = 0
-    ) -> dict[str, tuple[Place, yaml.Node]]:
+    def entries(self, node: yaml.Node, what: str, example: str, depth: int = 0) -> dict[str, tuple[Place, yaml.Node]]:
         """A mapping's values by key. Its own keys win over merged ones (`<<`), and so do earlier merges."""
         place = self._visit(node, depth)
         if not isinstance(node, yaml.MappingNode):

@@ -30,9 +30,7 @@ def array_columns(
     """
     columns = []
     for field, array in _by_field(inputs, schema.inputs, _INPUTS):
-        if not array.ndim or (
-            field.is_indexed(array.shape[1:]) is None and field.is_indexed(array.shape) is not None
-        ):
+        if not array.ndim or (field.is_indexed(array.shape[1:]) is None and field.is_indexed(array.shape) is not None):
             array = array[np.newaxis]
         columns.append(Column(ArraySamples(array), field, _INPUTS, first))
     if labels is None:

@@ -8,18 +8,14 @@ from functools import cached_property
 from nntrainer_py.data.classes import MISSING, shortened
 
 _FLOAT32_MAX = 3.4028235e38
-_PLAIN = str.maketrans(
-    {"\u2212": "-", "\xa0": " ", "\u202f": " ", "\u2009": " ", "\u2019": "'", "\ufeff": None}
-)
+_PLAIN = str.maketrans({"\u2212": "-", "\xa0": " ", "\u202f": " ", "\u2009": " ", "\u2019": "'", "\ufeff": None})
 _TRUTH = {"true": 1.0, "false": 0.0}
 _MARK_NAMES = {".": "point", ",": "comma"}
 
 
 def _pattern(mark: str, other: str) -> re.Pattern[str]:
     whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{other} '][0-9]{{3}})+)"
-    return re.compile(
-        rf"[+-]?(?:{whole}(?:[{mark}][0-9]{{{int(mark == ',')},}})?|[{mark}][0-9]+)(?:[eE][+-]?[0-9]+)?"
-    )
+    return re.compile(rf"[+-]?(?:{whole}(?:[{mark}][0-9]{{{int(mark == ',')},}})?|[{mark}][0-9]+)(?:[eE][+-]?[0-9]+)?")
 
 
 _NUMBER = {".": _pattern(".", ","), ",": _pattern(",", ".")}
@@ -47,12 +43,7 @@ def is_number(cell: str) -> bool:
 def is_value(cell: str) -> bool:
     """Whether the cell belongs among the samples, and not in a title or a header."""
     word = cell.strip().lower()
-    return (
-        is_number(cell)
-        or word in _TRUTH
-        or word in ("inf", "-inf")
-        or (word not in ("", "-") and word in MISSING)
-    )
+    return is_number(cell) or word in _TRUTH or word in ("inf", "-inf") or (word not in ("", "-") and word in MISSING)
 
 
 def find_decimal_mark(rows: Iterable[Sequence[str]]) -> str | None:

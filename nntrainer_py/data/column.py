@@ -38,7 +38,7 @@ class Column:
                 if self.indexed:
                     self._require(self._is_class(piece), some)
                 elif is_float:
-                    self._require(np.isfinite(piece), some)
+                    self._require(piece < np.inf if self.field.is_mask else np.isfinite(piece), some)
 
     def _is_class(self, indices: Array) -> Array:
         valid: Array = np.minimum(np.abs(np.rint(indices)), self.field.classes - 1) == indices

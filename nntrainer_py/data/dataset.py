@@ -45,9 +45,7 @@ class StoredDataset(Dataset):
         labels = columns[len(schema.inputs) :]
         self.size = common_count(columns) if subset is None else len(subset)
         self.has_labels = bool(labels)
-        self.class_names = next(
-            (label.class_names for label in labels if label.class_names), schema.class_names
-        )
+        self.class_names = next((label.class_names for label in labels if label.class_names), schema.class_names)
         self._columns = columns
         self._schema = schema
         self._subset = subset

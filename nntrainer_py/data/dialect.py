@@ -38,9 +38,7 @@ def _lines(text: TextIO, path: str) -> Iterator[str]:
     text.seek(0)
     while line := text.readline(MAX_LINE_CHARACTERS):
         if len(line) == MAX_LINE_CHARACTERS:
-            raise DataError(
-                f"a line is longer than the limit of {MAX_LINE_CHARACTERS:,} characters", Place(path)
-            )
+            raise DataError(f"a line is longer than the limit of {MAX_LINE_CHARACTERS:,} characters", Place(path))
         yield line.rstrip("\x1a").lstrip("\ufeff")  # DOS's end mark; the byte-order mark of an appended file
 
 
@@ -66,9 +64,7 @@ def _split(lines: Iterable[str], delimiter: str, path: str) -> Iterator[Row]:
                 yield Row(line, cells)
             line = reader.line_num + 1
     except csv.Error as cause:
-        raise DataError(
-            f"cannot split this row ({cause}); is a quotation mark unmatched?", Place(path, line)
-        ) from None
+        raise DataError(f"cannot split this row ({cause}); is a quotation mark unmatched?", Place(path, line)) from None
 
 
 def _is_comment(row: Row) -> bool:
@@ -152,9 +148,7 @@ def _find_start(
             if len(header) < width:
                 header = row.cells
             else:
-                warn(
-                    "this row is skipped as a second header, since it holds no number", Place(path, row.line)
-                )
+                warn("this row is skipped as a second header, since it holds no number", Place(path, row.line))
         elif not header and _is_unusual_header(row, has_numbers, path):
             return row.cells, row.line + 1
         else:

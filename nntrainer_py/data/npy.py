@@ -80,8 +80,6 @@ def _in_c_order(file: File, offset: int, header: Header) -> File:
     for start in range(0, count, step):
         taken = min(step, count - start)
         runs = range(offset + start * itemsize, offset + header.data_bytes, count * itemsize)
-        data = b"".join(
-            file.gather(runs[at : at + 1024], taken * itemsize) for at in range(0, len(runs), 1024)
-        )
+        data = b"".join(file.gather(runs[at : at + 1024], taken * itemsize) for at in range(0, len(runs), 1024))
         spool.append(np.frombuffer(data, header.dtype).reshape((taken, *shape), order="F").tobytes())
     return spool

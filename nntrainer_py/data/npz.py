@@ -21,9 +21,7 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, OSError, Runt
 def read_npz(file: File, request: Request) -> list[Column]:
     try:
         with zipfile.ZipFile(Cursor(file)) as archive:
-            members = {
-                info.filename[:-4]: info for info in archive.infolist() if info.filename.endswith(".npy")
-            }
+            members = {info.filename[:-4]: info for info in archive.infolist() if info.filename.endswith(".npy")}
             if not members:
                 message = "this zip archive holds no .npy arrays; unpack it, or save a spreadsheet as CSV"
                 raise DataError(message, file.place)
@@ -60,15 +58,11 @@ def _choose(names: list[str], request: Request, place: Place) -> list[str]:
             if name not in names:
                 raise settings.error(f"{place} has no array '{name}'{suggestion(name, names)}", "arrays")
         if len(settings.arrays) not in counts:
-            raise settings.error(
-                f"arrays must name {len(request.fields)}: the inputs, then the labels", "arrays"
-            )
+            raise settings.error(f"arrays must name {len(request.fields)}: the inputs, then the labels", "arrays")
         return list(settings.arrays)
     by_key = {name.lower(): name for name in names}
     inputs = _find(by_key, request.inputs, _INPUT_NAMES)
-    labels = _find(
-        {key: name for key, name in by_key.items() if name not in inputs}, request.labels, _LABEL_NAMES
-    )
+    labels = _find({key: name for key, name in by_key.items() if name not in inputs}, request.labels, _LABEL_NAMES)
     if len(inputs) == len(request.inputs) and len(inputs + labels) in counts:
         return inputs + labels
     unnamed = [f"arr_{number}" for number in range(len(names))]

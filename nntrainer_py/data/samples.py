@@ -73,9 +73,7 @@ class FileSamples(Samples):
         if self._kept is None and self.count * self._nbytes <= KEPT_BYTES:
             everything = np.empty((self.count, *self.shape), self.dtype)
             for start in range(0, self.count, _MAX_ROWS):
-                everything[start : start + _MAX_ROWS] = self._read(
-                    range(self.count)[start : start + _MAX_ROWS]
-                )
+                everything[start : start + _MAX_ROWS] = self._read(range(self.count)[start : start + _MAX_ROWS])
             self._kept = ArraySamples(everything)
         return self._read(rows) if self._kept is None else self._kept.take(rows)
 

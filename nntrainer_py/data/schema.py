@@ -16,13 +16,14 @@ class Field:
     """One input or label. `shape` is one sample's (C, H, W).
 
     A label that holds classes is one-hot along `class_axis`, and may come as class indices instead.
-    `ignored` is an index that is allowed although no class has it.
+    `ignored` is an index that is allowed although no class has it. A mask may hold minus infinity.
     """
 
     name: str
     shape: Shape
     class_axis: int | None = None
     ignored: int | None = None
+    is_mask: bool = False
 
     @property
     def classes(self) -> int:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from nntrainer_py.config.paths import split_paths
 from nntrainer_py.config.spec import Section, Value
 from nntrainer_py.data.arrays import array_columns, inputs_and_labels
 from nntrainer_py.data.column import Column
@@ -29,9 +30,7 @@ def open_dataset(source: object, schema: Schema, labels_optional: bool = False) 
         path = os.fsdecode(source)
         source = Section("data", {"path": Value(path, Place(path))}, Place(path))
     if isinstance(source, Section):
-        request = Request(
-            schema.inputs, schema.labels, labels_optional, schema.class_names, DataSettings(source)
-        )
+        request = Request(schema.inputs, schema.labels, labels_optional, schema.class_names, DataSettings(source))
         return StoredDataset(_read_files(request), schema)
     if _is_arrays(source, labels_optional):
         inputs, labels = inputs_and_labels(source, schema, labels_optional)
@@ -51,7 +50,7 @@ def _is_arrays(source: object, labels_optional: bool) -> bool:
 def _paths(text: str | None) -> list[str]:
     if text is None:
         return []
-    return [text] if os.path.exists(text) else [path.strip() for path in text.split(",")]
+    return [text] if os.path.exists(text) else list(split_paths(text))
 
 
 def _read_files(request: Request) -> list[Column]:
@@ -63,9 +62,7 @@ def _read_files(request: Request) -> list[Column]:
         input_files = len(request.inputs) if len(paths) > len(request.inputs) else 1
         paths, label_paths = paths[:input_files], paths[input_files:]
     if request.labels and not label_paths and not request.labels_optional:
-        raise DataError(
-            "these files are the inputs; add the labels' file to the list", settings.place("path")
-        )
+        raise DataError("these files are the inputs; add the labels' file to the list", settings.place("path"))
     columns = []
     for files, fields, role in ((paths, request.inputs, "inputs"), (label_paths, request.labels, "labels")):
         if len(files) > 1 and len(files) != len(fields):

@@ -184,6 +184,5 @@ def is_in_ram(folder: str) -> bool:
         return False
     number = b"%d:%d" % (os.major(device), os.minor(device))
     return any(
-        mount[2] == number and mount[mount.index(b"-") + 1] in (b"tmpfs", b"ramfs", b"devtmpfs")
-        for mount in mounts
+        mount[2] == number and mount[mount.index(b"-") + 1] in (b"tmpfs", b"ramfs", b"devtmpfs") for mount in mounts
     )

@@ -48,9 +48,7 @@ class StreamedDataset(Dataset):
         return items
 
     def _columns(self, item: object, first: int) -> list[Column]:
-        return array_columns(
-            *inputs_and_labels(item, self._schema, self._labels_optional), self._schema, first
-        )
+        return array_columns(*inputs_and_labels(item, self._schema, self._labels_optional), self._schema, first)
 
     def _label_forms(self, columns: list[Column]) -> tuple[bool, ...]:
         return tuple(label.indexed for label in columns[len(self._schema.inputs) :])

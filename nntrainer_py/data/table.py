@@ -54,9 +54,7 @@ def read_table(path: str, request: Request) -> list[Column]:
     return [reader.finish() for reader in readers]
 
 
-def _decimal_mark(
-    settings: DataSettings, assignments: list[Assignment], dialect: Dialect, path: str
-) -> str | None:
+def _decimal_mark(settings: DataSettings, assignments: list[Assignment], dialect: Dialect, path: str) -> str | None:
     if settings.decimal:
         return "." if settings.decimal == "point" else ","
     used = [column for assignment in assignments for column in assignment.columns]
@@ -95,8 +93,7 @@ def _assign(dialect: Dialect, request: Request, path: str) -> list[Assignment]:
     input_width = sum(math.prod(field.shape) for field in request.inputs)
     # Whether the labels are class indices, by the number of columns that they then take.
     forms = {
-        sum(math.prod(field.stored_shape(indexed)) for field in request.labels): indexed
-        for indexed in (True, False)
+        sum(math.prod(field.stored_shape(indexed)) for field in request.labels): indexed for indexed in (True, False)
     }
     if not chosen and 1 in forms:
         named = [column for column in free if headings.get(column) in LABEL_HEADINGS]
@@ -109,9 +106,7 @@ def _assign(dialect: Dialect, request: Request, path: str) -> list[Assignment]:
     if free and headings.get(free[0]) in (*_ROW_NUMBER_HEADINGS, "index") and len(free) - 1 in fitting:
         del free[0]
     elif free and headings.get(free[0]) in _ROW_NUMBER_HEADINGS:
-        raise DataError(
-            _misfit(len(free + chosen) - 1, input_width, forms, " besides the row numbers"), Place(path)
-        )
+        raise DataError(_misfit(len(free + chosen) - 1, input_width, forms, " besides the row numbers"), Place(path))
     if len(free) not in fitting or (chosen and len(chosen) not in forms):
         raise DataError(_misfit(len(free + chosen), input_width, forms), Place(path, dialect.first_line))
     indexed = forms.get(len(free + chosen) - input_width)
@@ -154,9 +149,7 @@ class _FieldReader:
     def __init__(self, assignment: Assignment, numbers: Numbers, dialect: Dialect, path: str) -> None:
         self._field, self._columns, self._indexed, _ = assignment
         first, count = self._columns[0], len(self._columns)
-        self._run = (
-            slice(first, first + count) if self._columns == list(range(first, first + count)) else None
-        )
+        self._run = slice(first, first + count) if self._columns == list(range(first, first + count)) else None
         self._numbers = numbers
         self._dialect = dialect
         self._path = path

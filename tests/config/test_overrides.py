@@ -31,9 +31,7 @@ def test_a_new_rate_is_never_silently_without_effect():
 
 def test_changing_to_sgd_drops_adams_keys(texts):
     with pytest.warns(Notice, match="beta1"):
-        assert texts(apply_overrides(ModelSpec(beta1=0.5), ["optimizer.type=sgd"]).optimizer) == {
-            "type": "sgd"
-        }
+        assert texts(apply_overrides(ModelSpec(beta1=0.5), ["optimizer.type=sgd"]).optimizer) == {"type": "sgd"}
 
 
 @pytest.mark.parametrize(

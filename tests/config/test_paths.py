@@ -21,9 +21,7 @@ LAYER = "\n[a]\ntype = t\n"
 def test_reading_prefers_nntrainers_place(ini, write, tmp_path, texts, section, present, expected):
     for name in present:
         write(name)
-    assert texts(ini(f"[Model]\n{section} = x{LAYER}").data["train_set"]) == {
-        "path": str(tmp_path / expected)
-    }
+    assert texts(ini(f"[Model]\n{section} = x{LAYER}").data["train_set"]) == {"path": str(tmp_path / expected)}
 
 
 def test_where_weights_are_written(ini, yaml, tmp_path):

@@ -10,9 +10,7 @@ from nntrainer_py.errors import ConfigError
 
 def test_python_ini_and_yaml_give_one_spec(ini, yaml, tmp_path, write):
     write("x.csv")
-    spec = ModelSpec(
-        loss="cross", optimizer={"type": "Adam", "learning_rate": 0.01}, train_set=tmp_path / "x.csv"
-    )
+    spec = ModelSpec(loss="cross", optimizer={"type": "Adam", "learning_rate": 0.01}, train_set=tmp_path / "x.csv")
     first = spec.add("conv2d", filters=8, kernel_size=(3, 3), input_shape=(1, 28, 28), flatten=True)
     spec.add("addition", "Sum", input_layers=[first, first], activation=None)
     assert spec == ini("""

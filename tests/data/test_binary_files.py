@@ -23,11 +23,7 @@ pytestmark = pytest.mark.usefixtures("nothing_kept")
 
 
 def idx(array, dtype="u1", code=8):
-    return (
-        bytes([0, 0, code, array.ndim])
-        + np.array(array.shape, ">u4").tobytes()
-        + array.astype(dtype).tobytes()
-    )
+    return bytes([0, 0, code, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.astype(dtype).tobytes()
 
 
 def saved(save, *arrays, **named):
@@ -81,9 +77,7 @@ def test_damaged_files_raise_only_our_errors(tmp_path, schema, read_all, kind):
         name = random.choice(list(files))
         data = bytearray(files[name])
         for at in random.integers(len(data), size=2):
-            data[at : at + random.choice([1, 1, 1, 1, 4, 999])] = random.choice(
-                [b"\xff", b"9", b"\x7f", b"\x01"]
-            )
+            data[at : at + random.choice([1, 1, 1, 1, 4, 999])] = random.choice([b"\xff", b"9", b"\x7f", b"\x01"])
         files[name] = data
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", Notice)

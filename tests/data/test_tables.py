@@ -162,9 +162,7 @@ def test_damaged_tables_raise_only_our_errors(table):
         text = choose.choice(texts)
         for _ in range(3):
             at = choose.randrange(len(text) + 1)
-            text = (
-                text[:at] + choose.choice([*',;."\n\r\t #e-9²', "", "nan"]) + text[at + choose.randrange(6) :]
-            )
+            text = text[:at] + choose.choice([*',;."\n\r\t #e-9²', "", "nan"]) + text[at + choose.randrange(6) :]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", Notice)
             try:

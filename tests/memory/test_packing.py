@@ -33,8 +33,7 @@ def random_buffers(seed, count):
     rng = random.Random(seed)
     starts = [rng.randrange(30) for _ in range(count)]
     return [
-        Buffer(rng.choice([0, 1, 64, 65, rng.randrange(5000)]), start, start + rng.randrange(12))
-        for start in starts
+        Buffer(rng.choice([0, 1, 64, 65, rng.randrange(5000)]), start, start + rng.randrange(12)) for start in starts
     ]
 
 

@@ -1,0 +1,63 @@
+"""The one block of memory in which every tensor lies."""
+
+import mmap
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nntrainer_py.errors import BackendError
+from nntrainer_py.program.tensor import Tensor
+
+_PIECE = 1 << 21
+_HUGE_PAGES_FROM = 1 << 23  # below this, rounding up to huge pages would show in the resident size
+
+
+class Arena:
+    """An anonymous mapping. It starts as zeros, and a page takes memory only once it is touched."""
+
+    def __init__(self) -> None:
+        self._mapping: mmap.mmap | None = None
+        self.bytes: NDArray[np.uint8] = np.zeros(0, np.uint8)
+
+    @property
+    def address(self) -> int:
+        return int(self.bytes.__array_interface__["data"][0])
+
+    def grow(self, nbytes: int, keep: int) -> None:
+        """Move to a larger mapping, with the first `keep` bytes. They are never in memory twice."""
+        try:
+            mapping = mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        except (OSError, OverflowError, ValueError):
+            raise BackendError(f"the system refused the {nbytes / 2**20:,.0f} MiB that this model needs") from None
+        if nbytes >= _HUGE_PAGES_FROM:
+            with suppress(AttributeError, OSError):
+                mapping.madvise(mmap.MADV_HUGEPAGE)
+        old, new = self.bytes, np.frombuffer(mapping, np.uint8)
+        keep = min(keep, len(old))
+        self.release(keep, len(old))
+        for start in range(0, keep, _PIECE):
+            stop = min(start + _PIECE, keep)
+            if old[start:stop].any():
+                new[start:stop] = old[start:stop]
+            self.release(start, stop)
+        self._mapping, self.bytes = mapping, new
+
+    def zero(self, start: int, stop: int) -> None:
+        """Set a range to zero, without touching pages that are zero already."""
+        for first in range(start, stop, _PIECE):
+            piece = self.bytes[first : min(first + _PIECE, stop)]
+            if piece.any():
+                piece[:] = 0
+
+    def release(self, start: int, stop: int) -> None:
+        """Give the whole pages of a range back to the system. Their contents are lost."""
+        start, stop = -(-start // mmap.PAGESIZE) * mmap.PAGESIZE, stop // mmap.PAGESIZE * mmap.PAGESIZE
+        if self._mapping is not None and start < stop:
+            self._mapping.madvise(mmap.MADV_DONTNEED, start, stop - start)
+
+    def view(self, tensor: Tensor, offset: int, float_bytes: int) -> NDArray[Any]:
+        dtype = np.dtype("i8" if tensor.storage.integer else f"f{float_bytes}")
+        strides = [stride * dtype.itemsize for stride in tensor.strides]
+        return np.ndarray(tensor.shape, dtype, self.bytes, offset + tensor.offset * dtype.itemsize, strides)

@@ -1,0 +1,72 @@
+"""The numpy backend. Its kernels are written to be read: they define what every other backend must compute.
+
+Tensors lie in the planned arena, but numpy makes temporaries outside it.
+"""
+
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from nntrainer_py.backends.base import Backend, Executable, Status, StepStopped
+from nntrainer_py.backends.numpy import elementwise, products, reductions, sequences, updates
+from nntrainer_py.memory.plan import Plan
+from nntrainer_py.program.kernels import EPILOGUE_ATTRIBUTES, EPILOGUE_INPUTS, KERNELS
+from nntrainer_py.program.program import Call, Target
+
+_FUNCTIONS = {
+    name: function
+    for module in (elementwise, products, reductions, sequences, updates)
+    for name, function in vars(module).items()
+    if name in KERNELS
+}
+
+
+class NumpyCall:
+    """A call with arrays for operands. A kernel with an epilogue returns r; any other may return a Status."""
+
+    def __init__(self, call: Call, plan: Plan, backend: Backend) -> None:
+        kernel = call.kernel
+        self.call = call
+        self.arguments: dict[str, Any] = dict.fromkeys(kernel.optional) | call.attributes
+        self.arguments |= {name: backend.view(t, plan.offsets[t.storage]) for name, t in call.tensors.items()}
+        self.epilogue = None
+        if kernel.epilogue:
+            self.epilogue = {name: self.arguments.pop(name) for name in (*EPILOGUE_INPUTS, *EPILOGUE_ATTRIBUTES)}
+
+    def __call__(self) -> None:
+        with np.errstate(all="ignore"):
+            result = _FUNCTIONS[self.call.kernel.name](**self.arguments)
+            if self.epilogue is not None:
+                self.arguments["y"][...] = elementwise.epilogue(result, **self.epilogue)
+            elif result:
+                raise StepStopped(self.call, Status(result))
+
+
+class _Replay(Executable):
+    def __init__(self, calls: list[NumpyCall]) -> None:
+        self._calls = calls
+
+    def run(self, start: int = 0, stop: int | None = None) -> None:
+        for call in self._calls[start:stop]:
+            call()
+
+    def timed_run(self) -> list[float]:
+        seconds = []
+        for call in self._calls:
+            start = perf_counter()
+            call()
+            seconds.append(perf_counter() - start)
+        return seconds
+
+
+class NumpyBackend(Backend):
+    name = "numpy"
+
+    def __init__(self, float_bytes: int = 4) -> None:
+        """With 8 bytes it computes in float64, for gradient checks."""
+        super().__init__()
+        self.target = Target(float_bytes=float_bytes, planned_scratch=False)
+
+    def bind(self, plan: Plan) -> Executable:
+        return _Replay([NumpyCall(call, plan, self) for call in plan.program.calls])

@@ -1,0 +1,105 @@
+"""Matrix products, convolution and pooling."""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from nntrainer_py.backends.numpy.functions import Array
+
+Index = tuple[Any, ...]
+
+
+def matmul(y: Array, a: Array, b: Array, **tuning: Any) -> Any:
+    return a @ b
+
+
+def _taps(
+    image: Array, grid: Array, window: tuple[int, ...], stride_h: int, stride_w: int, top: int, left: int,
+    dilation_h: int = 1, dilation_w: int = 1, **others: Any,
+) -> Iterator[tuple[Index, Index, Index]]:  # fmt: skip
+    """For each cell of the window: that cell, the pixels of the image under it, and their places in the grid."""
+
+    def ranges(axis: int, start: int, stride: int) -> tuple[slice, slice]:
+        first = max(0, -(start // stride))
+        count = max(0, min(grid.shape[axis], -((start - image.shape[axis]) // stride)) - first)
+        begin = start + first * stride
+        return slice(begin, begin + count * stride, stride), slice(first, first + count)
+
+    for row, column in product(*map(range, window)):
+        rows, grid_rows = ranges(-2, row * dilation_h - top, stride_h)
+        columns, grid_columns = ranges(-1, column * dilation_w - left, stride_w)
+        yield (..., row, column), (..., rows, columns), (..., grid_rows, grid_columns)
+
+
+def _grouped(x: Array, groups: int) -> Array:
+    """(N, C, H, W) as (N, groups, C / groups, H * W)."""
+    return x.reshape(len(x), groups, x.shape[1] // groups, x.shape[2] * x.shape[3])
+
+
+def _filters(w: Array, groups: int) -> Array:
+    return w.reshape(groups, len(w) // groups, w.shape[1])
+
+
+def convolve(y: Array, x: Array, w: Array, groups: int, **geometry: Any) -> Array:
+    r = np.zeros(y.shape, y.dtype)
+    for cell, pixels, places in _taps(x, y, w.shape[2:], **geometry):
+        r[places] += (_filters(w[cell], groups) @ _grouped(x[pixels], groups)).reshape(r[places].shape)
+    return r
+
+
+def convolve_backward(y: Array, dy: Array, w: Array, groups: int, **geometry: Any) -> Array:
+    r = np.zeros(y.shape, y.dtype)
+    for cell, pixels, places in _taps(y, dy, w.shape[2:], **geometry):
+        share = _filters(w[cell], groups).swapaxes(1, 2) @ _grouped(dy[places], groups)
+        r[pixels] += share.reshape(r[pixels].shape)
+    return r
+
+
+def convolve_gradient(y: Array, x: Array, dy: Array, groups: int, **geometry: Any) -> Array:
+    r = np.zeros(y.shape, y.dtype)
+    for cell, pixels, places in _taps(x, dy, y.shape[2:], **geometry):
+        by_sample = _grouped(dy[places], groups) @ _grouped(x[pixels], groups).swapaxes(2, 3)
+        r[cell] = by_sample.sum(0).reshape(y.shape[:2])
+    return r
+
+
+def _divisors(image: Array, grid: Array, pooling: str, window: tuple[int, int], **geometry: Any) -> Array:
+    counts = np.zeros(grid.shape[2:], grid.dtype)
+    for _, _, places in _taps(image, grid, window, **geometry):
+        counts[... if pooling == "padded_average" else places] += 1
+    return counts
+
+
+def _maxima(x: Array, grid: Array, window: tuple[int, int], **geometry: Any) -> Array:
+    largest = np.full(grid.shape, -np.inf, x.dtype)
+    for _, pixels, places in _taps(x, grid, window, **geometry):
+        largest[places] = np.maximum(largest[places], x[pixels])
+    return largest
+
+
+def pool(y: Array, x: Array, pooling: str, window_h: int, window_w: int, **geometry: Any) -> None:
+    window = (window_h, window_w)
+    if pooling == "max":
+        y[...] = _maxima(x, y, window, **geometry)
+        return
+    y[...] = 0
+    for _, pixels, places in _taps(x, y, window, **geometry):
+        y[places] += x[pixels]
+    y /= _divisors(x, y, pooling, window, **geometry)
+
+
+def pool_backward(dx: Array, dy: Array, x: Array, pooling: str, window_h: int, window_w: int, **geometry: Any) -> None:
+    window = (window_h, window_w)
+    dx[...] = 0
+    if pooling != "max":
+        shares = dy / _divisors(dx, dy, pooling, window, **geometry)
+        for _, pixels, places in _taps(dx, dy, window, **geometry):
+            dx[pixels] += shares[places]
+        return
+    largest, unclaimed = _maxima(x, dy, window, **geometry), dy.copy()
+    for _, pixels, places in _taps(dx, dy, window, **geometry):
+        share = np.where(x[pixels] == largest[places], unclaimed[places], 0)
+        dx[pixels] += share
+        unclaimed[places] -= share

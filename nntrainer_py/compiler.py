@@ -1,0 +1,86 @@
+"""From a graph to the plan of one kind of step. Nothing here touches an array."""
+
+from dataclasses import dataclass
+from enum import Enum
+from functools import reduce
+from typing import NamedTuple
+
+from nntrainer_py import ops
+from nntrainer_py.graph import NetworkGraph
+from nntrainer_py.memory.plan import Plan, make_plan
+from nntrainer_py.optimizers import Optimizer, emit_regularization, emit_updates
+from nntrainer_py.passes import Optimizations, optimize
+from nntrainer_py.program.kernels import CHECK_FINITE
+from nntrainer_py.program.manager import Manager, Scope
+from nntrainer_py.program.program import Program, Target
+from nntrainer_py.program.tensor import Tensor
+
+
+class Mode(Enum):
+    TRAIN = "train"
+    EVALUATE = "evaluate"
+    PREDICT = "predict"
+
+
+class Step(NamedTuple):
+    """What tells one program of a model from another."""
+
+    mode: Mode
+    batch_size: int
+    indexed: tuple[bool, ...] = ()  # for each label, whether it comes as class indices; by default none does
+    keep_outputs: bool = False  # in training too
+
+
+@dataclass
+class Compiler:
+    """A program's results are named "loss", "output0", "output1"..., and for accuracy "scores", "label", "counted"."""
+
+    graph: NetworkGraph
+    optimizer: Optimizer | None
+    target: Target
+    optimizations: Optimizations
+
+    def __post_init__(self) -> None:
+        self.smallest_batch = 1  # in training
+        if self.trains:  # this declares the optimizer's state, so that it has its place in every plan
+            self.record(Step(Mode.TRAIN, 2))
+
+    @property
+    def trains(self) -> bool:
+        return self.optimizer is not None and bool(self.graph.labels)
+
+    def record(self, step: Step) -> Program:
+        """The calls as the layers emit them."""
+        graph = self.graph
+        indexed = {node.name for node, flag in zip(graph.label_nodes, step.indexed, strict=False) if flag}
+        m = Manager(
+            graph.state,
+            step.batch_size,
+            step.mode is Mode.TRAIN,
+            None if step.mode is Mode.PREDICT else indexed,
+        )
+        trace = graph.trace(m)
+        results: dict[str, Tensor] = {}
+        if step.mode is Mode.PREDICT or step.keep_outputs:
+            results |= {f"output{i}": y.value for i, y in enumerate(trace.outputs)}
+        if step.mode is not Mode.PREDICT:
+            terms = [ops.reshape(ops.detach(loss), (1,)) for loss in m.losses] + emit_regularization(m)
+            m.scope = Scope()
+            results["loss"] = reduce(ops.add, terms).value if terms else m.filled(0)
+        if step.mode is Mode.EVALUATE:
+            node = graph.label_nodes[0]
+            results |= {"scores": trace.values[node][0].value, "label": trace.labels[0].tensor}
+            if node.name in m.counted:
+                results["counted"] = m.counted[node.name]
+        if step.mode is Mode.TRAIN:
+            assert self.optimizer
+            m.emit(CHECK_FINITE, x=results["loss"])
+            m.backward()
+            emit_updates(m, self.optimizer)
+            self.smallest_batch = m.smallest_batch
+        return Program(m.calls, [x.value for x in trace.inputs] + [label.tensor for label in trace.labels], results)
+
+    def plan(self, step: Step, optimizations: Optimizations | None = None) -> Plan:
+        optimizations = optimizations or self.optimizations
+        program = optimize(self.record(step), self.target, optimizations)
+        return make_plan(program, self.graph.state.storages(), self.target, optimizations.unshared)

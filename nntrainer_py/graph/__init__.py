@@ -1,0 +1,5 @@
+"""From a ModelSpec to a sorted graph of layers."""
+
+from nntrainer_py.graph.network_graph import NetworkGraph
+
+__all__ = ["NetworkGraph"]

@@ -1,0 +1,124 @@
+"""From a config's layers to the node list: `activation=`, `flatten=`, fan-outs and `loss=` become nodes.
+
+The list is nntrainer's, node for node, since the order of the weights in a file follows from it.
+"""
+
+from collections import Counter
+
+from nntrainer_py.config.keys import lookup_type
+from nntrainer_py.config.settings import ModelSettings
+from nntrainer_py.config.spec import Section, Value
+from nntrainer_py.errors import suggestion
+from nntrainer_py.graph.node import Edge, Node
+from nntrainer_py.layers import LAYERS, Layer
+from nntrainer_py.layers.activation import Activation
+
+_FUSED_LOSSES = {"softmax": "cross_softmax", "sigmoid": "cross_sigmoid"}
+
+
+def expand(sections: list[Section], settings: ModelSettings) -> tuple[list[Node], list[Node]]:
+    """All nodes, and those whose outputs are the model's."""
+    names = {section.name for section in sections}
+
+    def generate(name: str, origin: Node, source: Edge, **keys: str) -> Node:
+        while name in names:
+            name += "_"
+        names.add(name)
+        place = origin.layer.section.place
+        section = Section(origin.origin, {key: Value(text, place) for key, text in keys.items()}, place)
+        return Node(name, _make_layer(section), origin.origin, [source])
+
+    chains: dict[str, list[Node]] = {}
+    for section in sections:
+        node = Node(section.name, _make_layer(section), section.name)
+        chain = chains[node.name] = [node]
+        layer = node.layer
+        if layer.activation != "none" and not isinstance(layer, Activation):
+            keys = {"type": "activation", "activation": layer.activation, "axis": layer.softmax_axis}
+            chain.append(generate(f"{node.name}/activation_realized", node, Edge(node), **keys))
+        if layer.flatten and not layer.distribute:
+            chain.append(generate(f"{node.name}/flatten_realized", node, Edge(chain[-1]), type="flatten"))
+    _connect(chains)
+
+    nodes = [node for chain in chains.values() for node in chain]
+    readers = Counter(edge for node in nodes for edge in node.inputs)
+    fan_outs: dict[Edge, Edge] = {}
+    for edge in sorted((edge for edge, count in readers.items() if count > 1), key=lambda edge: edge.output):
+        node = generate(f"{edge.node.origin}/generated_out_{edge.output}", edge.node, edge, type="multiout")
+        chains[node.origin].append(node)
+        fan_outs[edge] = Edge(node)
+    for node in nodes:
+        node.inputs = [fan_outs.get(edge, edge) for edge in node.inputs]
+    nodes = [node for chain in chains.values() for node in chain]
+
+    read = {edge.node for node in nodes for edge in node.inputs}
+    outputs = [node for node in nodes if node not in read]
+    if settings.loss == "none":
+        return nodes, outputs
+    counts: Counter[str] = Counter()
+    for position, node in enumerate(outputs):
+        if not node.layer.takes_label:
+            keys, replaces = _loss_for(node, settings)
+            source = node.inputs[0] if replaces else Edge(node)
+            loss = outputs[position] = generate(f"{keys['type']}{counts[keys['type']]}", node, source, **keys)
+            counts[keys["type"]] += 1
+            if replaces:
+                nodes[nodes.index(node)] = loss
+            else:
+                nodes.append(loss)
+    return nodes, outputs
+
+
+def _make_layer(section: Section) -> Layer:
+    return lookup_type(section, LAYERS, "layer")(section)
+
+
+def _connect(chains: dict[str, list[Node]]) -> None:
+    """Give each written layer its inputs. A layer's name means the last node of its chain."""
+    above: Node | None = None
+    for chain in chains.values():
+        node, layer = chain[0], chain[0].layer
+        for name, output in layer.input_layers or ():
+            if name not in chains:
+                raise layer.error(f"its input '{name}' is not a layer{suggestion(name, chains)}", "input_layers")
+            source = chains[name]
+            node.inputs.append(
+                Edge(source[-1]) if output == 0 or source[0].layer.repeats_output else Edge(source[0], output)
+            )
+        if not layer.input_layers and not layer.input_shape:
+            if above is None:
+                raise layer.error("the first layer needs an input_shape, such as 1:28:28")
+            node.inputs.append(Edge(above))
+        _check_input_count(node)
+        above = chain[-1]
+
+
+def _check_input_count(node: Node) -> None:
+    layer = node.layer
+    count = len(node.inputs) or len(layer.input_shape or ())
+    fewest, most = layer.input_counts()
+    if count < fewest or (most is not None and count > most):
+        wanted = f"{fewest} or more" if most is None else str(most) if most == fewest else f"{fewest} to {most}"
+        advice = "join them with an addition or concat layer" if count > fewest else "list them in input_layers"
+        message = f"{node.type} takes {wanted} input{'' if wanted == '1' else 's'}, but is given {count}; {advice}"
+        raise layer.error(message, "input_layers" if layer.input_layers else "input_shape")
+
+
+def _loss_for(node: Node, settings: ModelSettings) -> tuple[dict[str, str], bool]:
+    """The keys of the loss node for an output, and whether it takes that node's place."""
+    layer, loss = node.layer, settings.loss
+    if isinstance(layer, Activation) and node.inputs:
+        fused = _FUSED_LOSSES.get(layer.activation)
+        if fused and loss in ("cross", fused):
+            axis = {"axis": layer.axis or layer.softmax_axis} if layer.activation == "softmax" else {}
+            return {"type": fused, **axis}, True
+    if loss == "cross":
+        raise settings.error(
+            f"loss = cross needs each output to end in a softmax or sigmoid activation, but '{node.origin}' "
+            "does not; add one, or choose cross_softmax or cross_sigmoid",
+            "loss",
+        )
+    known = ["cross", "none", *(name for name, kind in LAYERS.items() if kind.takes_label)]
+    if loss not in known:
+        raise settings.error(f"unknown loss '{loss}'{suggestion(loss, known)}", "loss")
+    return {"type": loss}, False

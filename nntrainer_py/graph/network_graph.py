@@ -1,0 +1,177 @@
+"""NetworkGraph: a model's layers in execution order, with their shapes and their weights."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from nntrainer_py import ops
+from nntrainer_py.config.settings import ModelSettings
+from nntrainer_py.config.spec import ModelSpec
+from nntrainer_py.errors import suggestion
+from nntrainer_py.graph.expansion import expand
+from nntrainer_py.graph.node import Node
+from nntrainer_py.graph.sorting import sort_nodes
+from nntrainer_py.layers.base import expect_shape
+from nntrainer_py.program.manager import Label, Manager, Scope, ShapeError
+from nntrainer_py.program.state import State, Weight
+from nntrainer_py.program.tensor import Shape, spell
+from nntrainer_py.program.var_grad import VarGrad
+
+
+class Port(NamedTuple):
+    """An input, a label or an output of the model."""
+
+    name: str
+    shape: Shape  # C:H:W
+    class_axis: int | None = None  # into `shape`
+    ignored: int | None = None
+    is_mask: bool = False
+
+
+class Trace(NamedTuple):
+    """What a Manager recorded of the graph. Inputs, labels and outputs are in the model's order."""
+
+    inputs: list[VarGrad]
+    labels: list[Label]
+    outputs: list[VarGrad]
+    values: dict[Node, Sequence[VarGrad]]
+
+
+class NetworkGraph:
+    """Checks a spec as a whole. Shapes are inferred by tracing, so a layer states them only in `forward`."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        self.settings = ModelSettings(spec.model)
+        if not spec.layers:
+            raise self.settings.error("the model has no layers")
+        self.declared, self.output_nodes = expand(spec.layers, self.settings)
+        self.nodes = sort_nodes(self.declared)
+        self.input_nodes = self._in_model_order([node for node in self.nodes if not node.inputs], "input_layers")
+        self.label_nodes = self._in_model_order([n for n in self.nodes if n.layer.takes_label], "label_layers")
+        self.state = State()
+        self._owners = self._weight_owners()
+
+        # Two samples, so that a layer that mixes up the batch axis is caught here.
+        manager = Manager(self.state, 2, training=False, indexed=())
+        trace = self.trace(manager)
+        for node, values in trace.values.items():
+            node.output_shapes = [value.shape[1:] for value in values]
+        self._check_sharing()
+        names = [name for node in self.input_nodes for name in _port_names(node, len(node.layer.input_shape or ()))]
+        self.inputs = [
+            Port(name, x.shape[1:], is_mask=x.value.storage in manager.masks)
+            for name, x in zip(names, trace.inputs, strict=True)
+        ]
+        self.labels = [
+            Port(node.origin, label.shape[1:], label.class_axis and label.class_axis - 1, label.ignored)
+            for node, label in zip(self.label_nodes, trace.labels, strict=True)
+        ]
+        names = [
+            name for node in self.output_nodes for name in _port_names(node, len(_shown(node, trace.values[node])))
+        ]
+        self.outputs = [Port(name, y.shape[1:]) for name, y in zip(names, trace.outputs, strict=True)]
+
+    def trace(self, m: Manager) -> Trace:
+        """Have each layer record its forward pass."""
+        values: dict[Node, Sequence[VarGrad]] = {}
+        fed: dict[Node, list[VarGrad]] = {}
+        for node in self.nodes:
+            layer, limit = node.layer, self.settings.clip_grad_by_norm
+            m.scope = Scope(node.name, self._owners[node], layer.trainable, limit or layer.clip_grad_by_norm)
+            if node.inputs:
+                inputs = _gather_inputs(node, values)
+            else:
+                inputs = fed[node] = [m.input(shape) for shape in layer.input_shape or ()]
+            try:
+                values[node] = _forward(node, m, inputs)
+            except ShapeError as error:
+                sources = ", ".join(f"'{edge.node.origin}'" for edge in node.inputs)
+                raise layer.error(f"{error}" + (f" (from {sources})" if sources else "")) from None
+        return Trace(
+            [x for node in self.input_nodes for x in fed[node]],
+            [m.labels[node.name] for node in self.label_nodes] if m.labelled else [],
+            [y for node in self.output_nodes for y in _shown(node, values[node])],
+            values,
+        )
+
+    def saved_weights(self) -> list[Weight]:
+        """In the order of a `.bin`, which holds a shared weight once."""
+        order = self.declared if self.settings.weight_order == "file" else self.nodes
+        rank = {node.name: position for position, node in enumerate(order)}
+
+        def place(weight: Weight) -> int:
+            at_last = weight.trainable and self.settings.shared_weights == "last"
+            return (max if at_last else min)(rank[user] for user in weight.users)
+
+        return sorted((weight for weight in self.state.weights.values() if weight.saved), key=place)
+
+    def _in_model_order(self, nodes: list[Node], key: str) -> list[Node]:
+        listed: tuple[str, ...] | None = getattr(self.settings, key)
+        if listed is None:
+            return nodes
+        by_name = {node.origin: node for node in nodes} | {node.name: node for node in nodes}
+        for name in listed:
+            if name not in by_name:
+                what = "an input of the model" if key == "input_layers" else "a layer that takes a label"
+                raise self.settings.error(f"'{name}' is not {what}{suggestion(name, by_name)}", key)
+        ordered = [by_name[name] for name in listed]
+        if len(ordered) != len(nodes) or set(ordered) != set(nodes):
+            raise self.settings.error(f"{key} must list each of these once: {', '.join(n.origin for n in nodes)}", key)
+        return ordered
+
+    def _weight_owners(self) -> dict[Node, str]:
+        by_name = {node.name: node for node in self.nodes}
+        owners = {}
+        for node in self.nodes:
+            owner, seen = node, {node}
+            while (name := owner.layer.shared_from) and name != owner.name:
+                if name not in by_name:
+                    raise owner.layer.error(f"'{name}' is not a layer{suggestion(name, by_name)}", "shared_from")
+                if (owner := by_name[name]) in seen:
+                    raise node.layer.error("shared_from leads round in a circle", "shared_from")
+                seen.add(owner)
+            owners[node] = owner.name
+        return owners
+
+    def _check_sharing(self) -> None:
+        for weight in self.state.weights.values():
+            if weight.saved and weight.layer not in weight.users:
+                layer = next(node.layer for node in self.nodes if node.name == weight.users[0])
+                raise layer.error(f"'{weight.layer}' has no weight '{weight.name}' to share", "shared_from")
+
+
+def _port_names(node: Node, count: int) -> list[str]:
+    return [node.origin] if count == 1 else [f"{node.origin}({i})" for i in range(count)]
+
+
+def _shown(node: Node, values: Sequence[VarGrad]) -> Sequence[VarGrad]:
+    return values[:1] if node.layer.extra_outputs else values
+
+
+def _gather_inputs(node: Node, values: dict[Node, Sequence[VarGrad]]) -> list[VarGrad]:
+    layer = node.layer
+    for source, output in node.inputs:
+        if output >= len(values[source]):
+            message = f"'{source.origin}' has no output {output}; its last is {len(values[source]) - 1}"
+            raise layer.error(message, "input_layers")
+    inputs = [values[source][output] for source, output in node.inputs]
+    shapes = tuple(x.shape[1:] for x in inputs)
+    if layer.input_shape and layer.input_shape != shapes[: len(layer.input_shape)]:
+        raise layer.error(f"input_shape does not match its input, {', '.join(map(spell, shapes))}", "input_shape")
+    return inputs
+
+
+def _forward(node: Node, m: Manager, inputs: list[VarGrad]) -> Sequence[VarGrad]:
+    batch, _, steps, _ = inputs[0].shape
+    distributed = node.layer.distribute and not node.layer.takes_label
+    if distributed:  # each row becomes a sample
+        for x in inputs:
+            expect_shape(x, f"1:{steps}:W" if x is not inputs[0] else "1:T:W", "input, under distribute,")
+        inputs = [ops.reshape(x, (batch * steps, 1, 1, x.shape[3])) for x in inputs]
+    result = node.layer.forward(m, *inputs)
+    outputs: Sequence[Any] = result if isinstance(result, list | tuple) and result else [result]
+    for y in outputs:
+        if not isinstance(y, VarGrad) or len(y.shape) != 4 or y.shape[0] != inputs[0].shape[0]:
+            raise ShapeError(f"its forward must return VarGrads shaped N:C:H:W, not {y!r}")
+    if distributed:
+        return [ops.reshape(y, (batch, 1, steps, y.value.size // (batch * steps))) for y in outputs]
+    return outputs

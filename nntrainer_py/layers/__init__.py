@@ -1,0 +1,21 @@
+"""The layers, a module for each family. Importing a module registers its layers."""
+
+from nntrainer_py.layers import (  # noqa: F401
+    activation,
+    arithmetic,
+    attention,
+    centroids,
+    convolution,
+    dense,
+    inputs,
+    losses,
+    normalization,
+    pooling,
+    preprocessing,
+    recurrent,
+    resampling,
+    shapes,
+)
+from nntrainer_py.layers.base import LAYERS, Layer
+
+__all__ = ["LAYERS", "Layer"]

@@ -1,0 +1,61 @@
+"""Augmentation and scaling of inputs."""
+
+from nntrainer_py import ops
+from nntrainer_py.config.keys import NUMBER, POSITIVE, Key, choice
+from nntrainer_py.layers.base import Layer, expect_shape, register_layer
+from nntrainer_py.program.manager import Manager
+from nntrainer_py.program.var_grad import VarGrad
+
+
+def _draw_for_each_sample(x: VarGrad) -> VarGrad:
+    return ops.uniform(x.manager, (x.shape[0], 1, 1, 1))
+
+
+@register_layer("preprocess_flip")
+class Flip(Layer):
+    """In training, mirrors each sample in each allowed direction with probability 1/2."""
+
+    flip_direction = Key(
+        choice("horizontal_and_vertical", "horizontal", "vertical"),
+        "`horizontal` reverses the width.",
+        "horizontal_and_vertical",
+    )
+
+    def forward(self, m: Manager, x: VarGrad) -> VarGrad:
+        for axis, direction in ((2, "vertical"), (3, "horizontal")):
+            if m.training and direction in self.flip_direction:
+                size, flips = x.shape[axis], ops.compare(_draw_for_each_sample(x), "less", 0.5)
+                source = ops.add(ops.positions(m, size, axis), ops.multiply(flips, 1.0 - size))
+                x = ops.gather(x, axis, ops.apply(source, "abs"))
+        return x
+
+
+@register_layer("preprocess_translate")
+class Translate(Layer):
+    """In training, shifts each sample by whole pixels in both directions. The border is mirrored."""
+
+    random_translate = Key(NUMBER, "The largest shift, as a share of the side.")
+
+    def forward(self, m: Manager, x: VarGrad) -> VarGrad:
+        for axis in (2, 3) if m.training else ():
+            size = x.shape[axis]
+            reach = abs(self.random_translate) * size
+            shift = ops.apply(ops.add(ops.multiply(_draw_for_each_sample(x), 2 * reach), 0.5 - reach), "floor")
+            source = ops.add(ops.positions(m, size, axis), shift)
+            # The mirrored image repeats every 2 * size pixels.
+            periods = ops.apply(ops.multiply(ops.add(source, 0.5), 0.5 / size), "floor")
+            source = ops.add(source, ops.multiply(periods, -2.0 * size))
+            x = ops.gather(x, axis, ops.minimum(source, ops.add(ops.multiply(source, -1.0), 2.0 * size - 1)))
+        return x
+
+
+@register_layer("preprocess_l2norm")
+class L2Norm(Layer):
+    """x / (norm(x) + epsilon) for each sample, shaped 1:1:W."""
+
+    epsilon = Key(POSITIVE, "Added to the norm.", "0.001")
+
+    def forward(self, m: Manager, x: VarGrad) -> VarGrad:
+        expect_shape(x, "1:1:W")
+        squared = ops.maximum(ops.reduce_sum(ops.multiply(x, x), (3,)), 1e-30)  # the root has no slope at 0
+        return ops.divide(x, ops.add(ops.apply(squared, "sqrt"), self.epsilon))

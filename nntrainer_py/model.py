@@ -1,0 +1,270 @@
+"""The public Model, and `load`."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nntrainer_py.backends import MAX_THREADS, open_backend
+from nntrainer_py.backends.base import Backend
+from nntrainer_py.compiler import Compiler, Mode, Step
+from nntrainer_py.config import ModelSpec, apply_overrides, read_spec
+from nntrainer_py.config.spec import Value
+from nntrainer_py.data import Dataset, Field, Schema, as_batch, open_dataset
+from nntrainer_py.data.settings import DataSettings
+from nntrainer_py.engine import Array, Engine
+from nntrainer_py.errors import ConfigError, DataError, Error, Place, WeightsError, suggestion
+from nntrainer_py.files import check_writable
+from nntrainer_py.formats.nntrainer_bin import read_bin, write_bin
+from nntrainer_py.graph import NetworkGraph
+from nntrainer_py.optimizers import make_optimizer
+from nntrainer_py.passes import UNOPTIMIZED, Optimizations
+from nntrainer_py.randomness import derive_key
+from nntrainer_py.scoring import Scores, evaluate
+from nntrainer_py.trainer import Progress, Record, Trainer
+
+if TYPE_CHECKING:
+    from nntrainer_py.reports.memory import MemoryReport
+
+Path = str | os.PathLike[str]
+
+
+def load(
+    source: Path | ModelSpec,
+    *,
+    batch_size: int | None = None,
+    backend: str = "auto",
+    threads: int | None = None,
+    seed: int | None = None,
+    overrides: Iterable[str] = (),
+    in_place: bool = True,
+    share_derivatives: bool = True,
+    share_gradients: bool = True,
+    recompute: bool = True,
+) -> "Model":
+    """A model from an INI or YAML file, or from a ModelSpec. Nothing large is allocated until it is used.
+
+    `overrides` are strings such as "optimizer.learning_rate=0.01". The four switches turn off one memory
+    optimization each; they change results by rounding at most.
+    """
+    overrides = [overrides] if isinstance(overrides, str) else list(overrides)
+    if isinstance(source, ModelSpec):
+        spec = apply_overrides(source.copy(), overrides)
+    elif isinstance(source, str | os.PathLike):
+        spec = read_spec(os.fspath(source), overrides)
+    else:
+        raise ConfigError(f"a model comes from a path or a ModelSpec, not from {type(source).__name__}")
+    for key, value in (("batch_size", batch_size), ("seed", seed)):
+        if value is not None:
+            spec.model.values[key] = Value(str(value), Place(f"the argument {key}"))
+    if threads is not None and not (isinstance(threads, int | np.integer) and 1 <= threads <= MAX_THREADS):
+        raise ConfigError(f"threads is {threads!r}, but must be a whole number from 1 to {MAX_THREADS}")
+    optimizations = Optimizations(in_place, share_derivatives, share_gradients, recompute)
+    return Model(spec, open_backend(backend, threads and int(threads)), optimizations)
+
+
+class Model:
+    """A network with its weights and its optimizer. `load` makes one.
+
+    Arrays may leave out axes of size 1. Where there are several inputs or labels, give a list in the model's
+    order. A data set is a path, a pair (inputs, labels), or a generator of such pairs.
+    """
+
+    def __init__(self, spec: ModelSpec, backend: Backend, optimizations: Optimizations) -> None:
+        graph = NetworkGraph(spec)
+        for section in spec.data.values():
+            DataSettings(section)
+        self._spec = spec
+        self._graph = graph
+        self._settings = settings = graph.settings
+        optimizations = optimizations if settings.memory_optimization else UNOPTIMIZED
+        self._compiler = Compiler(graph, make_optimizer(spec), backend.target, optimizations)
+        self._engine = Engine(self._compiler, backend, settings.seed)
+        inputs, labels = (tuple(Field(*port) for port in ports) for ports in (graph.inputs, graph.labels))
+        self._schema = Schema(inputs, labels, settings.classes)
+        self._epochs_done = 0
+        self._lock = threading.RLock()
+
+    @property
+    def backend(self) -> str:
+        """The name of the backend in use."""
+        return self._engine.backend.name
+
+    @property
+    def class_names(self) -> tuple[str, ...] | None:
+        """From the config's `classes`, or else from the training data."""
+        return self._schema.class_names
+
+    @property
+    def batch_size(self) -> int:
+        """Setting it plans anew, and keeps the weights and the optimizer's state."""
+        return self._settings.batch_size
+
+    @batch_size.setter
+    def batch_size(self, size: int) -> None:
+        with self._exclusive():
+            self._settings.batch_size = _count("batch_size", size)
+
+    def train_step(self, inputs: Any, labels: Any) -> float:
+        """One update on all the samples given. Returns their loss before it."""
+        with self._exclusive():
+            self._require_training()
+            if labels is None:
+                raise DataError("a training step needs labels")
+            batch = as_batch(inputs, labels, self._schema)
+            return float(self._engine.run(Step(Mode.TRAIN, batch.size, batch.indexed), batch.write)["loss"].item())
+
+    def fit(
+        self,
+        train: Any = None,
+        valid: Any = None,
+        epochs: int | None = None,
+        *,
+        on_step: Callable[[Progress], None] | None = None,
+        on_epoch: Callable[[Record], None] | None = None,
+    ) -> list[Record]:
+        """Train, validate, and save where the config says. What is not given here comes from the config.
+
+        Returns a dict for each epoch: epoch, loss, valid_loss, valid_accuracy and peak_rss_bytes.
+        A second call goes on where the first ended.
+        """
+        with self._exclusive(), ExitStack() as opened:
+            self._require_training()
+            settings = self._settings
+            last_epoch = self._epochs_done + (settings.epochs if epochs is None else _count("epochs", epochs))
+            if epochs is None and settings.continue_train:
+                last_epoch = settings.epochs
+            for path in filter(None, (settings.save_path, settings.save_best_path)):
+                check_writable(path, WeightsError)
+            datasets = self._training_data(train, valid, opened)
+            trainer = Trainer(self._engine, settings, self._schema.labels[0], *datasets, on_step)
+            history: list[Record] = []
+            for epoch in range(self._epochs_done + 1, last_epoch + 1):
+                loss = trainer.train_epoch(epoch, last_epoch)
+                self._epochs_done = epoch
+                if settings.save_path:
+                    self.save_weights(settings.save_path)
+                history.append(trainer.validate(epoch, loss))
+                if settings.save_best_path and max(history, key=_merit) is history[-1]:
+                    self.save_weights(settings.save_best_path)
+                if on_epoch:
+                    on_epoch(history[-1])
+            return history
+
+    def evaluate(self, data: Any = None) -> Scores:
+        """The loss, accuracy (0 to 1) and number of samples; by default on the config's test or validation set."""
+        with self._exclusive():
+            self._require_loss()
+            if data is None:
+                data = self._spec.data.get("test_set") or self._spec.data.get("valid_set")
+            if data is None:
+                raise DataError("there is no data to score; give some, or add a [test_set] to the config")
+            with open_dataset(data, self._schema) as dataset:
+                return evaluate(self._engine, dataset, self.batch_size, self._schema.labels[0])
+
+    def predict(self, inputs: Any) -> Array | list[Array]:
+        """The outputs for any number of samples, without the leading axes of size 1 after the batch."""
+        batches = list(self._predictions(inputs))
+        outputs = [np.concatenate(parts) for parts in zip(*batches, strict=True)]
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def _predictions(self, inputs: Any) -> Iterator[list[Array]]:
+        """A batch at a time."""
+        with self._exclusive(), open_dataset(inputs, self._schema, labels_optional=True) as dataset:
+            for batch in dataset.batches(self.batch_size):
+                results = self._engine.run(Step(Mode.PREDICT, batch.size), batch.write)
+                yield [_without_leading_ones(output.copy()) for output in results.values()]
+
+    def load_weights(self, path: Path) -> None:
+        """Read a `.bin`. The optimizer starts afresh, unless the config says `continue_train`."""
+        with self._exclusive():
+            self._epochs_done = read_bin(os.fspath(path), self._engine, self._settings.continue_train)
+
+    def save_weights(self, path: Path, *, optimizer_state: bool = True) -> None:
+        """Write a `.bin`, atomically: the weights, Adam's moments unless left out, and the counters."""
+        with self._exclusive():
+            write_bin(os.fspath(path), self._engine, self._epochs_done, optimizer_state)
+
+    def get_weights(self, *, trainable_only: bool = False) -> dict[str, Array]:
+        """Copies, named "layer:weight", in the order and the shapes that a `.bin` has them."""
+        with self._exclusive():
+            weights = (w for w in self._graph.saved_weights() if w.trainable or not trainable_only)
+            return {weight.full_name: self._engine.values(weight).copy() for weight in weights}
+
+    def set_weights(self, values: Mapping[str, Any]) -> None:
+        """Replace the weights that are named. Axes of size 1 may be left out."""
+        with self._exclusive():
+            known = {weight.full_name: weight for weight in self._graph.saved_weights()}
+            arrays = {name: np.asarray(value) for name, value in values.items()}
+            for name, array in arrays.items():
+                if name not in known:
+                    raise WeightsError(f"the model has no weight '{name}'{suggestion(name, known)}")
+                shape = known[name].tensor.shape
+                if [n for n in array.shape if n != 1] != [n for n in shape if n != 1]:
+                    raise WeightsError(f"the weight {name} is shaped {shape}, not {array.shape}")
+                if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+                    raise WeightsError(f"the values for {name} must be finite numbers")
+            for name, array in arrays.items():
+                self._engine.values_to_overwrite(known[name])[...] = array.reshape(known[name].tensor.shape)
+
+    def memory_report(self) -> "MemoryReport":
+        """What training will take, found without allocating it. Print it, or read its attributes."""
+        from nntrainer_py.reports.memory import memory_report
+
+        with self._exclusive():
+            return memory_report(self._compiler, self.batch_size)
+
+    @contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        # Waiting instead could hang for good, in the child of a fork that another thread was caught in.
+        if not self._lock.acquire(blocking=False):
+            raise Error("another thread is using this model; give each thread a model of its own, or take turns")
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+    def _require_loss(self) -> None:
+        if not self._graph.labels:
+            raise self._settings.error("the model has no loss, so it can only predict; add one, such as loss = mse")
+
+    def _require_training(self) -> None:
+        self._require_loss()
+        if not self._compiler.trains:
+            raise self._settings.error("the model has no optimizer, so it cannot train; add an [Optimizer] section")
+
+    def _training_data(self, train: Any, valid: Any, opened: ExitStack) -> tuple[Dataset, Dataset | None]:
+        if train is None:
+            train = self._spec.data.get("train_set")
+            valid = self._spec.data.get("valid_set") if valid is None else valid
+        if train is None:
+            raise self._settings.error("there is no training data; add a [train_set], or give --train-data")
+        training = opened.enter_context(open_dataset(train, self._schema))
+        self._schema = replace(self._schema, class_names=training.class_names)
+        if valid is not None:
+            return training, opened.enter_context(open_dataset(valid, self._schema))
+        if self._settings.validation_split:
+            return training.split(self._settings.validation_split, derive_key(self._settings.seed, "split"))
+        return training, None
+
+
+def _count(name: str, value: object) -> int:
+    if not isinstance(value, int | np.integer) or not 1 <= value < 2**31:
+        raise ConfigError(f"{name} is {value!r}, but must be a whole number from 1 up")
+    return int(value)
+
+
+def _merit(record: Record) -> tuple[float, float]:
+    if record["valid_loss"] is None:
+        return 0.0, -record["loss"]
+    return record["valid_accuracy"], -record["valid_loss"]
+
+
+def _without_leading_ones(output: Array) -> Array:
+    while output.ndim > 2 and output.shape[1] == 1:
+        output = output[:, 0]
+    return output

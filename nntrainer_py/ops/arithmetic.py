@@ -1,0 +1,152 @@
+"""Element-wise operations. Operands broadcast as in numpy, and the second may be a number."""
+
+from nntrainer_py.program.functions import DEFAULT_PARAMETERS, FROM_OUTPUT, FUNCTIONS, PYTHON_FUNCTIONS
+from nntrainer_py.program.kernels import BINARY, POINTWISE, PYTHON_FUNCTION, SUMS
+from nntrainer_py.program.manager import Manager, ShapeError
+from nntrainer_py.program.tensor import Shape, Tensor, spell
+from nntrainer_py.program.var_grad import VarGrad
+
+
+def constant(m: Manager, value: float, shape: Shape = (1,)) -> VarGrad:
+    return VarGrad(m, m.filled(value).broadcast(shape))
+
+
+def positions(m: Manager, count: int, axis: int, rank: int = 4) -> VarGrad:
+    """0, 1, ... count - 1 along `axis`, with size 1 on the other axes."""
+    shape = tuple(count if a == axis else 1 for a in range(rank))
+    return VarGrad(m, m.filled(0, (count,), step=1).reshape(shape))
+
+
+def detach(x: VarGrad) -> VarGrad:
+    """The same value, through which no derivative passes."""
+    return VarGrad(x.manager, x.value)
+
+
+def broadcast_shape(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes))
+    columns = list(zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True))
+    if any(size not in (1, max(sizes)) for sizes in columns for size in sizes):
+        raise ShapeError(f"the shapes {' and '.join(spell(s[1:] or s) for s in shapes)} do not match")
+    return tuple(map(max, columns))
+
+
+def pass_back(x: VarGrad, dy: Tensor, factor: Tensor | None = None, alpha: float = 1.0) -> None:
+    """Give x the share alpha * dy * factor, summed over the axes along which x was broadcast."""
+    m = x.manager
+    if not x.needs_grad:
+        return
+    if x.value.size != dy.size:
+        total = m.grad(x).reshape((1,) * (len(dy.shape) - len(x.shape)) + x.shape)
+        m.emit(SUMS, total=total, x=dy, factor=factor and factor.broadcast(dy.shape), alpha=alpha)
+    elif factor is None and alpha == 1:
+        m.accumulate(x, dy.reshape(x.shape))
+    else:
+        m.emit(POINTWISE, y=m.grad(x).reshape(dy.shape), x=dy, scale=factor, alpha=alpha)
+
+
+def _prepare(a: VarGrad, b: VarGrad | float) -> tuple[VarGrad, Tensor]:
+    """b as a VarGrad, and a new tensor for the result, laid out like the larger operand."""
+    if not isinstance(b, VarGrad):
+        b = constant(a.manager, b)
+    shape = broadcast_shape(a.shape, b.shape)
+    larger = a.value if a.value.distinct >= b.value.distinct else b.value
+    return b, a.manager.like(larger.broadcast(shape))
+
+
+def add(a: VarGrad, b: VarGrad | float) -> VarGrad:
+    other, y = _prepare(a, b)
+    large, small = (a, other) if a.value.distinct >= other.value.distinct else (other, a)
+    slot = "add" if small.value.distinct == y.size else "bias"
+    a.manager.emit(POINTWISE, y=y, x=large.value, **{slot: small.value})
+
+    def backward(dy: Tensor) -> None:
+        pass_back(a, dy)
+        pass_back(other, dy)
+
+    return a.manager.track(y, (a, other), backward)
+
+
+def subtract(a: VarGrad, b: VarGrad | float) -> VarGrad:
+    return add(a, multiply(b, -1.0) if isinstance(b, VarGrad) else -b)
+
+
+def multiply(a: VarGrad, b: VarGrad | float) -> VarGrad:
+    m = a.manager
+    if not isinstance(b, VarGrad):
+        alpha = float(b)
+        y = m.compute(POINTWISE, a.value, x=a.value, alpha=alpha)
+        return m.track(y, (a,), lambda dy: pass_back(a, dy, alpha=alpha))
+    other, y = _prepare(a, b)
+    large, small = (a, other) if a.value.distinct >= other.value.distinct else (other, a)
+    m.emit(POINTWISE, y=y, x=large.value, scale=small.value)
+
+    def backward(dy: Tensor) -> None:
+        pass_back(small, dy, large.value)
+        pass_back(large, dy, small.value)
+
+    return m.track(y, (a, other), backward)
+
+
+def divide(a: VarGrad, b: VarGrad | float) -> VarGrad:
+    m = a.manager
+    divisor, y = _prepare(a, b)
+    m.emit(BINARY, y=y, a=a.value, b=divisor.value, operation="divide")
+
+    def backward(dy: Tensor) -> None:
+        quotient = m.compute(BINARY, dy, a=dy, b=divisor.value, operation="divide")
+        pass_back(divisor, quotient, y, alpha=-1.0)
+        pass_back(a, quotient)
+
+    return m.track(y, (a, divisor), backward)
+
+
+def maximum(a: VarGrad, b: VarGrad | float) -> VarGrad:
+    """Where the two are equal, a gets the derivative."""
+    return _select(a, b, "maximum")
+
+
+def minimum(a: VarGrad, b: VarGrad | float) -> VarGrad:
+    """Where the two are equal, a gets the derivative."""
+    return _select(a, b, "minimum")
+
+
+def _select(a: VarGrad, b: VarGrad | float, operation: str) -> VarGrad:
+    m = a.manager
+    other, y = _prepare(a, b)
+    m.emit(BINARY, y=y, a=a.value, b=other.value, operation=operation)
+
+    def backward(dy: Tensor) -> None:
+        to_a = m.compute(BINARY, dy, a=a.value, b=y, operation="equal", scale=dy)
+        pass_back(a, to_a)
+        pass_back(other, m.compute(POINTWISE, dy, x=to_a, alpha=-1.0, add=dy))
+
+    return m.track(y, (a, other), backward)
+
+
+def compare(a: VarGrad, operation: str, b: VarGrad | float) -> VarGrad:
+    """1 where a is "equal" to or "less" than b, else 0."""
+    other, y = _prepare(a, b)
+    a.manager.emit(BINARY, y=y, a=a.value, b=other.value, operation=operation)
+    return VarGrad(a.manager, y)
+
+
+def apply(x: VarGrad, function: str, parameter: float | None = None) -> VarGrad:
+    """A function of one number: a built-in one such as "relu" or "exp", or a registered activation."""
+    m = x.manager
+    if function == "none":
+        return x
+    settings: dict[str, float | str]
+    if function in PYTHON_FUNCTIONS:
+        kernel, from_output = PYTHON_FUNCTION, PYTHON_FUNCTIONS[function].from_output
+        settings = {"registered": function}
+    elif function in FUNCTIONS:
+        parameter = DEFAULT_PARAMETERS.get(function, 0.0) if parameter is None else float(parameter)
+        if function in ("leaky_relu", "elu") and parameter < 0:  # the output would not tell the two sides apart
+            raise ShapeError(f"the parameter of {function} must not be negative")
+        kernel, from_output = POINTWISE, function in FROM_OUTPUT
+        settings = {"function": function, "parameter": parameter}
+    else:
+        raise ShapeError(f"there is no function '{function}'")
+    y = m.compute(kernel, x.value, x=x.value, **settings)
+    gate = y if from_output else x.value
+    return m.track(y, (x,), lambda dy: m.emit(kernel, y=m.grad(x), x=dy, gate=gate, **settings))

@@ -1,0 +1,60 @@
+"""Normalizing by mean and variance, and softmax. Both derive their gradients from what they output."""
+
+from collections.abc import Collection
+
+from nntrainer_py.ops.reductions import reduced_like
+from nntrainer_py.program.kernels import (
+    MOMENTS,
+    NORMALIZE,
+    NORMALIZE_BACKWARD,
+    POINTWISE,
+    SOFTMAX,
+    SOFTMAX_BACKWARD,
+    SUMS,
+)
+from nntrainer_py.program.tensor import Tensor
+from nntrainer_py.program.var_grad import VarGrad
+
+
+def normalize(
+    x: VarGrad, axes: Collection[int], gamma: VarGrad, beta: VarGrad, epsilon: float
+) -> tuple[VarGrad, VarGrad, VarGrad]:
+    """gamma * (x - mean) / sqrt(variance + epsilon) + beta, with the mean and biased variance over `axes`.
+
+    It also returns those two, without derivatives. gamma and beta have the rank of x and one shape.
+    Backward reads the normalized value and never x, so the one can overwrite the other. It never
+    divides by gamma, which is often zero.
+    """
+    m = x.manager
+    mean, variance, inverse_std = (reduced_like(x, axes, name) for name in ("mean", "variance", "inverse_std"))
+    m.emit(MOMENTS, mean=mean, variance=variance, inverse_std=inverse_std, x=x.value, epsilon=epsilon)
+    normalized = m.like(x.value, "normalized")
+    m.emit(NORMALIZE, y=normalized, x=x.value, mean=mean, inverse_std=inverse_std)
+    y = m.compute(POINTWISE, x.value, x=normalized, scale=gamma.value, bias=beta.value)
+
+    def backward(dy: Tensor) -> None:
+        total, weighted = m.grad(beta), m.grad(gamma)
+        m.emit(SUMS, total=total, weighted=weighted, x=dy, weight=normalized)
+        scaling = {"scale": gamma.value}
+        if gamma.shape != mean.shape:  # gamma varies within a group, so it belongs inside the sums
+            scaling = {"factor": gamma.value.broadcast(dy.shape)}
+            total, weighted = m.like(mean), m.like(mean)
+            m.emit(SUMS, total=total, weighted=weighted, x=dy, weight=normalized, **scaling)
+        m.emit(
+            NORMALIZE_BACKWARD, y=m.grad(x), dy=dy, normalized=normalized, inverse_std=inverse_std,
+            total=total, weighted=weighted, count=dy.size // mean.size, **scaling,
+        )  # fmt: skip
+
+    return m.track(y, (x, gamma, beta), backward), VarGrad(m, mean), VarGrad(m, variance)
+
+
+def softmax(x: VarGrad, axis: int = -1) -> VarGrad:
+    m = x.manager
+    axis %= len(x.shape)
+    y = m.like(x.value)
+    m.emit(SOFTMAX, y=y.move_last(axis), x=x.value.move_last(axis))
+
+    def backward(dy: Tensor) -> None:
+        m.emit(SOFTMAX_BACKWARD, dx=m.grad(x).move_last(axis), dy=dy.move_last(axis), y=y.move_last(axis))
+
+    return m.track(y, (x,), backward)

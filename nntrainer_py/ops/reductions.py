@@ -1,0 +1,42 @@
+"""Reductions. The reduced axes stay, with size 1."""
+
+from collections.abc import Collection
+
+from nntrainer_py.program.kernels import BINARY, MAXIMUM, POINTWISE, SUMS
+from nntrainer_py.program.tensor import Tensor
+from nntrainer_py.program.var_grad import VarGrad
+
+
+def reduced_like(x: VarGrad, axes: Collection[int] | None, name: str = "") -> Tensor:
+    """A new tensor for a reduction of x over `axes`, or over all of them."""
+    shape = tuple(1 if axes is None or axis in axes else size for axis, size in enumerate(x.shape))
+    return x.manager.tensor(shape, x.value.order, name)
+
+
+def reduce_sum(x: VarGrad, axes: Collection[int] | None = None) -> VarGrad:
+    return _scaled_sum(x, reduced_like(x, axes), 1.0)
+
+
+def reduce_mean(x: VarGrad, axes: Collection[int] | None = None) -> VarGrad:
+    y = reduced_like(x, axes)
+    return _scaled_sum(x, y, y.size / x.value.size)
+
+
+def _scaled_sum(x: VarGrad, y: Tensor, alpha: float) -> VarGrad:
+    m = x.manager
+    m.emit(SUMS, total=y, x=x.value, alpha=alpha)
+    return m.track(y, (x,), lambda dy: m.emit(POINTWISE, y=m.grad(x), x=dy, alpha=alpha))
+
+
+def reduce_max(x: VarGrad, axes: Collection[int] | None = None) -> VarGrad:
+    """Equal maxima share the derivative equally."""
+    m = x.manager
+    y = reduced_like(x, axes)
+    m.emit(MAXIMUM, y=y, x=x.value)
+
+    def backward(dy: Tensor) -> None:
+        is_largest, ties = m.compute(BINARY, x.value, a=x.value, b=y, operation="equal"), m.like(y)
+        m.emit(SUMS, total=ties, x=is_largest)
+        m.emit(POINTWISE, y=m.grad(x), x=is_largest, scale=m.compute(BINARY, y, a=dy, b=ties))
+
+    return m.track(y, (x,), backward)

@@ -1,0 +1,61 @@
+"""The update phase of a step: clip, add the penalties, apply the rule, and advance the clock."""
+
+from functools import reduce
+
+from nntrainer_py import ops
+from nntrainer_py.optimizers.rules import Optimizer, Update
+from nntrainer_py.program.kernels import SUMS, TICK
+from nntrainer_py.program.manager import Manager, Scope
+from nntrainer_py.program.state import Weight
+from nntrainer_py.program.var_grad import VarGrad
+
+_CLIP_EPSILON = 1e-6  # also the limit up to which clipping is off
+
+
+def _squared_norm(x: VarGrad) -> VarGrad:
+    m = x.manager
+    total = m.tensor((1,) * len(x.shape), name="norm")
+    m.emit(SUMS, weighted=total, x=x.value, weight=x.value)
+    return VarGrad(m, total.reshape((1,)))
+
+
+def emit_regularization(m: Manager) -> list[VarGrad]:
+    """The terms that l2norm adds to the reported loss. As in nntrainer, the norm is not squared there."""
+    terms = []
+    for weight, value in m.weights.items():
+        if weight.trainable and weight.penalties.l2:
+            m.scope = Scope(weight.layer)
+            terms.append(ops.multiply(ops.apply(_squared_norm(value), "sqrt"), weight.penalties.l2 / 2))
+    return terms
+
+
+def emit_updates(m: Manager, optimizer: Optimizer) -> None:
+    gradients = {}
+    for weight, value in m.weights.items():
+        m.scope = Scope(weight.layer)
+        if gradient := m.derivative(value):
+            gradients[weight] = VarGrad(m, gradient)
+
+    with m.updating():
+        m.scope = Scope()
+        rate = VarGrad(m, optimizer.rate(m))
+        factors = _clip_factors(gradients)
+        for weight, full in gradients.items():
+            m.scope = Scope(weight.layer)
+            l2, decay, _ = weight.penalties
+            if optimizer.decouples_decay and weight not in factors:
+                decay = 0.0
+            clipped = ops.multiply(full, factors[weight]) if weight in factors else full
+            optimizer.update(Update(weight, clipped, l2 + decay, rate))
+        m.scope = Scope()
+        m.emit(TICK, y=m.overwrite(m.state.clock), clock=m.state.clock)
+
+
+def _clip_factors(gradients: dict[Weight, VarGrad]) -> dict[Weight, VarGrad]:
+    limits = {weight: limit for weight in gradients if (limit := weight.penalties.clip_norm) > _CLIP_EPSILON}
+    if not limits:
+        return {}
+    squared = reduce(ops.add, (_squared_norm(gradients[weight]) for weight in limits))
+    reciprocal = ops.apply(ops.add(ops.apply(squared, "sqrt"), _CLIP_EPSILON), "pow", -1)
+    factors = {limit: ops.minimum(ops.multiply(reciprocal, limit), 1.0) for limit in dict.fromkeys(limits.values())}
+    return {weight: factors[limit] for weight, limit in limits.items()}

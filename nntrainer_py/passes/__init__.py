@@ -1,0 +1,50 @@
+"""Passes from Program to Program, and the order in which they run. None of them knows a layer type."""
+
+from dataclasses import dataclass
+
+from nntrainer_py.passes.fuse import fuse
+from nntrainer_py.passes.in_place import in_place_optimize
+from nntrainer_py.passes.place_updates import place_updates
+from nntrainer_py.passes.prune import prune
+from nntrainer_py.passes.recompute import recompute
+from nntrainer_py.passes.tune import tune
+from nntrainer_py.program.program import Program, Target
+from nntrainer_py.program.tensor import Purpose
+
+
+@dataclass(frozen=True)
+class Optimizations:
+    in_place: bool = True  # an output may overwrite an input, or be finished in its producer's epilogue
+    share_derivatives: bool = True
+    share_gradients: bool = True
+    recompute: bool = True
+    share_activations: bool = True
+
+    @property
+    def unshared(self) -> frozenset[Purpose]:
+        """The kinds of storage that keep their bytes for the whole step."""
+        switches = {
+            Purpose.DERIVATIVE: self.share_derivatives,
+            Purpose.GRADIENT: self.share_gradients,
+            Purpose.ACTIVATION: self.share_activations,
+            Purpose.BATCH: self.share_activations,
+        }
+        return frozenset(purpose for purpose, shared in switches.items() if not shared)
+
+
+UNOPTIMIZED = Optimizations(False, False, False, False, False)
+
+
+def optimize(program: Program, target: Target, optimizations: Optimizations) -> Program:
+    program = prune(program)
+    if optimizations.in_place:  # chains first, so that recomputation repeats one call and not three
+        program = fuse(program, only_chains=True, unshared=optimizations.unshared)
+    if optimizations.recompute:
+        program = prune(recompute(program))
+    program = place_updates(program, early=optimizations.share_gradients)
+    if optimizations.in_place:
+        program = fuse(program, only_chains=False, unshared=optimizations.unshared)
+    program = tune(program, target)
+    if optimizations.in_place:
+        program = in_place_optimize(program, optimizations.unshared)
+    return program

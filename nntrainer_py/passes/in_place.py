@@ -1,0 +1,58 @@
+"""in_place_optimize: let an output overwrite an input wherever that is safe."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from nntrainer_py.program.program import Call, Program, Uses
+from nntrainer_py.program.tensor import Purpose, Storage
+
+
+def in_place_optimize(program: Program, unshared: Collection[Purpose] = ()) -> Program:
+    """Alias an output with an input if the kernel allows it and no later call reads that input.
+
+    This one rule serves activations, batch norm, softmax, dropout, sums and derivatives. It declines by
+    itself at a fan-out, and where a backward pass still needs the input. The reasons are recorded.
+    """
+    uses = Uses(program)
+    aliases: dict[Storage, Storage] = {}
+    declined: dict[Storage, str] = {}
+
+    def obstacle(position: int, call: Call, output: str, operand: str) -> str | None:
+        written, source = call.outputs[output], call.inputs[operand]
+        name = source.storage.name
+        if source.storage.purpose in unshared or written.storage.purpose in unshared:
+            return "sharing is switched off"
+        if not (source.whole and source.same_view(written)):
+            return f"{name} has another layout"
+        last = uses.last_read(source.storage)
+        if last == len(program.calls):
+            return f"{name} is a result"
+        if last > position:
+            reader = program.calls[last]
+            return f"{name} is read later, by the {reader.phase.value} pass of {reader.layer}"
+        for other, tensor in call.inputs.items():
+            harmless = other in call.kernel.in_place[output] and tensor.same_view(source)
+            if tensor.storage is source.storage and not harmless:
+                return f"the same call also reads {name} in another way"
+        if any(aliases.get(tensor.storage) is source.storage for tensor in call.outputs.values()):
+            return f"another output overwrites {name}"
+        return None
+
+    for position, call in enumerate(program.calls):
+        for output, written in sorted(call.outputs.items()):
+            if not (written.storage.transient and written.whole):
+                continue
+            reasons = []
+            for operand in call.kernel.in_place.get(output, ()):
+                source = call.inputs.get(operand)
+                if source is None or not source.storage.transient or source.distinct < written.size:
+                    continue
+                reason = obstacle(position, call, output, operand)
+                if reason is None:
+                    aliases[written.storage] = source.storage
+                    break
+                reasons.append(reason)
+            else:
+                if reasons:
+                    declined[written.storage] = reasons[0]
+    return replace(program, aliases=aliases, declined=declined)

@@ -1,0 +1,291 @@
+"""The signature of every kernel: all that a pass knows about a call. The numpy backend defines their meaning.
+
+Most kernels end in the same **epilogue**, which is what makes fusion one rule. With r the kernel's own result,
+
+    z = alpha * r * scale + bias + add
+    y = function(z),  or, given a gate,  y = z * function'(gate)
+
+where the gate is the function's output or input, as `functions.py` says. Absent operands are left out.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from math import prod
+
+from nntrainer_py.program.functions import FUNCTIONS
+from nntrainer_py.program.tensor import Tensor
+
+Attribute = int | float | str
+Tensors = Mapping[str, Tensor]
+
+EPILOGUE_INPUTS = ("scale", "bias", "add", "gate")
+EPILOGUE_ATTRIBUTES: dict[str, Attribute] = {"alpha": 1.0, "function": "none", "parameter": 0.0}
+
+# The words that an attribute of each name can hold.
+CHOICES = {
+    "function": FUNCTIONS,
+    "gate_function": FUNCTIONS,
+    "operation": ("divide", "maximum", "minimum", "equal", "less"),
+    "method": ("patches", "planar", "depthwise", "winograd"),
+    "pooling": ("max", "average", "padded_average"),
+    "cell": ("rnn", "lstm", "gru", "gru_reset_before"),
+    "curve": ("constant", "exponential", "step", "cosine", "linear", "count"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    name: str
+    doc: str
+    outputs: tuple[str, ...]
+    inputs: tuple[str, ...]
+    optional: frozenset[str]
+    attributes: dict[str, Attribute]  # with their defaults
+    # For each output, the inputs that it may overwrite if it views its storage exactly as they do.
+    in_place: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    # All operands have one shape, and each element stands alone. Such a call is cheap to repeat.
+    elementwise: bool = False
+    # Unless it is element-wise, a kernel's scale and bias vary along `channel_axis` at most,
+    # and its add and gate have the strides of y.
+    epilogue: bool = False
+    channel_axis: int | None = None
+    # It may stop the step. Nothing persistent changes before the last such call of the forward pass.
+    checks: bool = False
+    flops: Callable[[Tensors], int] | None = None
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+KERNELS: dict[str, Kernel] = {}
+
+
+def _kernel(
+    signature: str,
+    doc: str,
+    attributes: Mapping[str, Attribute] | None = None,
+    *,
+    in_place: Mapping[str, str] | None = None,
+    elementwise: bool = False,
+    epilogue: bool = False,
+    channel_axis: int | None = None,
+    checks: bool = False,
+    flops: Callable[[Tensors], int] | None = None,
+) -> Kernel:
+    """`signature` reads "name: outputs <- inputs", with a question mark after each optional operand."""
+    name, operands = signature.split(":")
+    outputs, inputs = (tuple(side.replace("?", "").split()) for side in operands.split("<-"))
+    optional = {word[:-1] for word in operands.split() if word.endswith("?")}
+    attributes = dict(attributes or {})
+    overwrites = {output: tuple(names.split()) for output, names in (in_place or {}).items()}
+    if epilogue:
+        inputs += EPILOGUE_INPUTS
+        optional.update(EPILOGUE_INPUTS)
+        attributes |= EPILOGUE_ATTRIBUTES
+        overwrites["y"] = (*overwrites.get("y", ()), "add")
+    if elementwise:
+        overwrites["y"] = inputs
+    KERNELS[name] = Kernel(
+        name, doc, outputs, inputs, frozenset(optional), attributes,
+        overwrites, elementwise, epilogue, channel_axis, checks, flops,
+    )  # fmt: skip
+    return KERNELS[name]
+
+
+# Element by element.
+
+FILL = _kernel("fill: y <-", "y[..., i] = value + i * step.", {"value": 0.0, "step": 0.0})
+POINTWISE = _kernel("pointwise: y <- x", "The epilogue alone: r = x.", elementwise=True, epilogue=True)
+BINARY = _kernel(
+    "binary: y <- a b",
+    "r = operation(a, b); a comparison gives 0 or 1.",
+    {"operation": "divide"},
+    elementwise=True,
+    epilogue=True,
+)
+NORMALIZE = _kernel(
+    "normalize: y kept? <- x mean inverse_std",
+    "r = (x - mean) * inverse_std. `kept` receives r.",
+    in_place={"kept": "x"},
+    elementwise=True,
+    epilogue=True,
+)
+NORMALIZE_BACKWARD = _kernel(
+    "normalize_backward: y <- dy factor? normalized inverse_std total weighted",
+    "r = (dy * factor - (total + normalized * weighted) / count) * inverse_std.",
+    {"count": 1},
+    elementwise=True,
+    epilogue=True,
+)
+PYTHON_FUNCTION = _kernel(
+    "python_function: y <- x gate?",
+    "A user's activation: y = f(x), or y = x * f'(gate).",
+    {"registered": ""},
+    in_place={"y": "x gate"},
+)
+
+# Random numbers. Element i, counted in row-major order from `first`, draws by (seed, step, salt, i).
+
+_RANDOM = {"salt": 0, "first": 0}
+DROPOUT = _kernel(
+    "dropout: y <- x clock",
+    "y = 0 where the draw is below `rate`, else x / (1 - rate).",
+    {"rate": 0.0, **_RANDOM},
+    in_place={"y": "x"},
+)
+UNIFORM = _kernel("uniform: y <- clock", "The draws themselves, in [0, 1).", _RANDOM)
+
+# Reductions. Each output has the rank of x, with size 1 on the axes that are reduced.
+
+SUMS = _kernel(
+    "sums: total? weighted? scratch? <- x factor? weight?",
+    "total = alpha * sum(x * factor); weighted = alpha * sum(x * factor * weight).",
+    {"alpha": 1.0, "parts": 1},
+)
+MOMENTS = _kernel(
+    "moments: mean variance? inverse_std? scratch? <- x",
+    "The mean, the biased variance, and 1 / sqrt(variance + epsilon).",
+    {"epsilon": 0.0, "parts": 1},
+)
+MAXIMUM = _kernel("maximum: y <- x", "The largest of x.")
+
+# Over the last axis.
+
+SOFTMAX = _kernel("softmax: y <- x", "y = exp(x) / sum(exp(x)).", in_place={"y": "x"})
+SOFTMAX_BACKWARD = _kernel("softmax_backward: dx <- dy y", "dx = y * (dy - sum(dy * y)).", in_place={"dx": "dy y"})
+SOFTMAX_LOSS = _kernel(
+    "softmax_loss: losses dx? <- x label? index? weight?",
+    "With p = softmax(x): losses = -weight * sum(label * log(p + 1e-20)), and dx is alpha times their "
+    "derivative. `index` stands for a one-hot label, or for zeros where it equals `ignored`.",
+    {"alpha": 1.0, "ignored": float("nan")},
+    in_place={"dx": "x"},
+    checks=True,
+)
+
+# Indexing. `index` has the shape of the smaller operand; the other has one more axis, in front.
+
+GATHER = _kernel("gather: y <- x index", "y[p] = x[index[p], p].", checks=True)
+SCATTER = _kernel("scatter: y <- x index", "y = 0, then y[index[p], p] += x[p]; y may be a broadcast view.")
+
+# Products. The block sizes bound their scratch, and `parts` splits the summed axis between threads.
+
+_BLOCKS = {"block_rows": 0, "block_columns": 0, "block_depth": 0, "parts": 1}
+MATMUL = _kernel(
+    "matmul: y scratch? <- a b",
+    "r = a @ b, for a (..., M, K) and b (..., K, N).",
+    _BLOCKS,
+    epilogue=True,
+    channel_axis=-1,
+    flops=lambda t: 2 * t["y"].size * t["a"].shape[-1],
+)
+
+_WINDOW = {"stride_h": 1, "stride_w": 1, "top": 0, "left": 0}
+_CONVOLUTION: dict[str, Attribute] = {
+    **_WINDOW, "dilation_h": 1, "dilation_w": 1, "groups": 1, "method": "patches", **_BLOCKS,
+}  # fmt: skip
+CONVOLVE = _kernel(
+    "convolve: y scratch? <- x w",
+    "r (N, F, OH, OW) = the cross-correlation of x (N, C, H, W) with w (F, C / groups, KH, KW).",
+    _CONVOLUTION,
+    epilogue=True,
+    channel_axis=1,
+    flops=lambda t: 2 * t["y"].size * prod(t["w"].shape[1:]),
+)
+CONVOLVE_BACKWARD = _kernel(
+    "convolve_backward: y scratch? <- dy w",
+    "r = the derivative of `convolve` with respect to x: a transposed convolution.",
+    _CONVOLUTION,
+    epilogue=True,
+    channel_axis=1,
+    flops=lambda t: 2 * t["dy"].size * prod(t["w"].shape[1:]),
+)
+CONVOLVE_GRADIENT = _kernel(
+    "convolve_gradient: y scratch? <- x dy",
+    "r = the derivative of `convolve` with respect to w.",
+    _CONVOLUTION,
+    epilogue=True,
+    flops=lambda t: 2 * t["dy"].size * prod(t["y"].shape[1:]),
+)
+
+_POOL: dict[str, Attribute] = {"pooling": "max", "window_h": 1, "window_w": 1, **_WINDOW}
+POOL = _kernel(
+    "pool: y <- x",
+    "The maximum or the mean of each window of x (N, C, H, W). Only padded_average counts the padding.",
+    _POOL,
+)
+POOL_BACKWARD = _kernel(
+    "pool_backward: dx <- dy x?",
+    "The derivative of `pool`. Max pooling needs x, and picks the first of equal cells.",
+    _POOL,
+)
+
+# Sequences.
+
+_RECURRENT: dict[str, Attribute] = {
+    "cell": "rnn", "function": "tanh", "gate_function": "sigmoid",
+    "reverse": 0, "drop_states": 0, "last_is_first": 0, "rate": 0.0, **_RANDOM, "block_rows": 0,
+}  # fmt: skip
+RECURRENT = _kernel(
+    "recurrent: states gates inner? last? scratch? <- projected w bias? lengths? clock?",
+    "Runs a cell over projected (N, T, G * U), the input's share of each gate, with w (U, G * U) and the "
+    "state's bias. For backward it keeps the activated gates, and in `inner` (N, T, U) the cell state of "
+    "lstm, the state's share of the candidate of gru, or the reset state of gru_reset_before. "
+    "`last` (N, U) is the final state, or the first one computed.",
+    _RECURRENT,
+    in_place={"gates": "projected"},
+    flops=lambda t: 2 * t["gates"].size * t["w"].shape[0],
+)
+RECURRENT_BACKWARD = _kernel(
+    "recurrent_backward: dgates previous dinner? scratch? <- dstates? dlast? states gates inner? w lengths? clock?",
+    "dgates is the derivative of `projected`; previous (N, T, U) is the state that entered each step; "
+    "dinner is the derivative of gru's `inner`.",
+    _RECURRENT,
+    in_place={"dgates": "gates", "previous": "states", "dinner": "inner"},
+    flops=lambda t: 2 * t["gates"].size * t["w"].shape[0],
+)
+
+_ATTENTION: dict[str, Attribute] = {"alpha": 1.0, "causal": 0, "rate": 0.0, **_RANDOM, "block_rows": 0}
+
+
+def _attention_flops(t: Tensors, with_keys: int, with_values: int) -> int:
+    scores = prod(t["q"].shape[:3]) * t["k"].shape[2]
+    return 2 * scores * (with_keys * t["k"].shape[3] + with_values * t["v"].shape[3])
+
+
+ATTENTION = _kernel(
+    "attention: y scratch? <- q k v mask? clock?",
+    "y = dropout(softmax(alpha * q @ k.T + mask)) @ v, all shaped (N, heads, positions, width).",
+    _ATTENTION,
+    flops=lambda t: _attention_flops(t, 1, 1),
+)
+ATTENTION_BACKWARD = _kernel(
+    "attention_backward: dq? dk? dv? scratch? <- dy q k v mask? clock?",
+    "The derivatives of `attention`, from scores that it computes again.",
+    _ATTENTION,
+    in_place={"dq": "q", "dk": "k", "dv": "v"},
+    flops=lambda t: _attention_flops(t, 3, 2),
+)
+
+# The step itself. `clock` holds two integers: the number of updates so far, and the seed.
+
+CHECK_FINITE = _kernel("check_finite: <- x", "Stops the step unless all of x is finite.", checks=True)
+CHECK_INDEX = _kernel(
+    "check_index: <- x",
+    "Stops the step unless all of x is whole and in [0, limit), or equals `ignored`.",
+    {"limit": 0, "ignored": float("nan")},
+    checks=True,
+)
+TICK = _kernel("tick: y <- clock", "The clock, one step on.", in_place={"y": "clock"})
+SCHEDULE = _kernel(
+    "schedule: y <- clock earlier?",
+    "The learning rate at this step, on a curve from `start` to `end` (for exponential, by the factor `end`) "
+    "over `steps`. The step curve gives `earlier` up to step `steps`, and `end` after it. "
+    "The count curve gives the step itself.",
+    {"curve": "constant", "start": 0.0, "end": 0.0, "steps": 1},
+)
+ADAM = _kernel(
+    "adam: new_w new_m new_v <- w m v gradient rate clock",
+    "One update of Adam, after w is multiplied by 1 - rate * decay.",
+    {"beta1": 0.9, "beta2": 0.999, "epsilon": 1e-7, "decay": 0.0, "epsilon_is_corrected": 0},
+    in_place={"new_w": "w", "new_m": "m", "new_v": "v"},
+)

@@ -1,0 +1,290 @@
+"""The Manager records what layers compute, and turns that record into a backward pass."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from math import prod
+from typing import Any, NamedTuple
+
+from nntrainer_py.program.initializers import Initializer, named_initializer
+from nntrainer_py.program.kernels import EPILOGUE_INPUTS, FILL, POINTWISE, Kernel
+from nntrainer_py.program.program import Call, Phase
+from nntrainer_py.program.state import Penalties, State, Weight, persistent_tensor
+from nntrainer_py.program.tensor import (
+    Purpose,
+    Shape,
+    Storage,
+    Tensor,
+    dense_strides,
+    new_tensor,
+    next_version,
+    spell,
+)
+from nntrainer_py.program.var_grad import VarGrad
+from nntrainer_py.randomness import derive_key
+
+MAX_ELEMENTS = 2**40
+
+
+class ShapeError(ValueError):
+    """Operands that do not fit together. The graph adds the layer and its place in the config."""
+
+
+class Scope(NamedTuple):
+    """The layer that is being recorded."""
+
+    layer: str = ""
+    weights_of: str = ""  # the layer that owns its weights: itself, unless it shares them
+    trainable: bool = True
+    clip_norm: float = 0.0
+
+
+class Label(NamedTuple):
+    """What a layer asks of the data. `shape` is the dense one, even if the tensor holds class indices."""
+
+    tensor: Tensor
+    shape: Shape
+    class_axis: int | None
+    ignored: int | None
+
+    @property
+    def indexed(self) -> bool:
+        return self.tensor.shape != self.shape
+
+
+class _Step(NamedTuple):
+    scope: Scope
+    outputs: Sequence[VarGrad]
+    backward: Callable[..., None]
+
+
+class Manager:
+    """Hands out tensors and VarGrads, and collects the calls of one program. It knows no layer.
+
+    Every result gets a storage of its own here. Sharing bytes is left to the passes and the planner,
+    which derive from the calls when each storage is last needed.
+    """
+
+    def __init__(self, state: State, batch_size: int, training: bool, indexed: Collection[str] | None) -> None:
+        """`indexed` names the layers whose labels come as class indices. It is None if there are no labels."""
+        self.state = state
+        self.batch_size = batch_size
+        self.training = training
+        self.scope = Scope()
+        self.phase = Phase.FORWARD
+        self.calls: list[Call] = []
+        self.labels: dict[str, Label] = {}  # by layer
+        self.losses: list[VarGrad] = []
+        self.weights: dict[Weight, VarGrad] = {}
+        self.smallest_batch = 1  # the fewest samples on which a training step makes sense
+        self.labelled = indexed is not None
+        self.counted: dict[str, Tensor] = {}  # by layer: 1 at the positions that its loss counts, else 0
+        self.masks: set[Storage] = set()  # where minus infinity is an ordinary value
+        self._indexed = indexed or ()
+        self._tape: list[_Step] = []
+        self._contributions: list[tuple[VarGrad, Tensor]] = []
+        self._versions: dict[object, Tensor] = {}
+        self._draws: dict[str, int] = {}
+
+    # Tensors and calls.
+
+    def tensor(self, shape: Shape, order: Sequence[int] | None = None, name: str = "") -> Tensor:
+        """A new tensor whose axes lie in memory in `order`; by default, row-major."""
+        _check_size(shape)
+        purpose, default_name = _TEMPORARIES[self.phase]
+        return new_tensor(f"{self.scope.layer}:{name or default_name}", shape, purpose, self.scope.layer, order)
+
+    def like(self, model: Tensor, name: str = "") -> Tensor:
+        return self.tensor(model.shape, model.order, name)
+
+    def emit(self, kernel: Kernel, **arguments: Any) -> None:
+        """Append a call. Element-wise and epilogue operands are broadcast to the shape of y."""
+        for name in kernel.inputs if kernel.elementwise else EPILOGUE_INPUTS if kernel.epilogue else ():
+            if arguments.get(name) is not None:
+                arguments[name] = arguments[name].broadcast(arguments["y"].shape)
+        self.calls.append(Call(kernel, self.scope.layer, self.phase, arguments))
+
+    def compute(self, kernel: Kernel, like: Tensor, **arguments: Any) -> Tensor:
+        """Emit a call whose output y is a new tensor with the shape and layout of `like`."""
+        y = self.like(like)
+        self.emit(kernel, y=y, **arguments)
+        return y
+
+    def filled(self, value: float, shape: Shape = (1,), step: float = 0.0) -> Tensor:
+        y = self.tensor(shape, name="constant")
+        self.emit(FILL, y=y, value=float(value), step=float(step))
+        return y
+
+    def random_stream(self) -> dict[str, Any]:
+        """The operands that give a random kernel draws of its own. Backward passes them again."""
+        layer = self.scope.layer
+        self._draws[layer] = self._draws.get(layer, 0) + 1
+        return {"clock": self.state.clock, "salt": derive_key(layer, self._draws[layer]) >> 1}
+
+    # The batch.
+
+    def input(self, shape: Shape) -> VarGrad:
+        tensor = self.tensor((self.batch_size, *shape), name="input")
+        tensor.storage.purpose = Purpose.BATCH
+        return VarGrad(self, tensor)
+
+    def label(self, shape: Shape, class_axis: int | None = None, ignored: int | None = None) -> Label:
+        stored = list(shape)
+        if class_axis is not None and self.scope.layer in self._indexed:
+            stored[class_axis] = 1
+        tensor = self.tensor(tuple(stored), name="label")
+        tensor.storage.purpose = Purpose.BATCH
+        self.labels[self.scope.layer] = Label(tensor, shape, class_axis, ignored)
+        return self.labels[self.scope.layer]
+
+    # What outlives the step.
+
+    def weight(
+        self,
+        name: str,
+        shape: Shape,
+        initializer: str | Initializer = "xavier_uniform",
+        *,
+        order: Sequence[int] | None = None,
+        trainable: bool = True,
+        l2: float = 0.0,
+        decay: float = 0.0,
+    ) -> VarGrad:
+        """The current layer's weight of this name. A weight file holds them in the order first asked for."""
+        scope = self.scope
+        weight = self.state.weights.get((scope.weights_of, name))
+        if weight is None:
+            _check_size(shape)
+            if isinstance(initializer, str):
+                initializer = named_initializer(initializer, shape)
+            tensor = persistent_tensor(scope.weights_of, name, shape, order)
+            weight = Weight(scope.weights_of, name, tensor, initializer)
+            self.state.weights[scope.weights_of, name] = weight
+        if weight.tensor.shape != shape:
+            raise ShapeError(
+                f"its '{name}' is {spell(shape)}, but that of '{weight.users[0]}', "
+                f"with which it shares weights, is {spell(weight.tensor.shape)}"
+            )
+        if scope.layer not in weight.users:
+            weight.users.append(scope.layer)
+            if scope.layer == weight.layer or len(weight.users) == 1:  # the owner's settings hold
+                weight.initializer = (
+                    named_initializer(initializer, shape) if isinstance(initializer, str) else initializer
+                )
+                weight.trainable = trainable and scope.trainable
+                weight.penalties = Penalties(l2, decay, scope.clip_norm)
+        if weight not in self.weights:
+            self.weights[weight] = VarGrad(self, weight.tensor, self.training and weight.trainable)
+        return self.weights[weight]
+
+    def table(self, name: str, shape: Shape, values: Initializer) -> VarGrad:
+        """Constants that are computed once and never saved. They must not depend on the batch size."""
+        key = (self.scope.layer, name)
+        if key not in self.state.weights:
+            _check_size(shape)
+            self.state.weights[key] = Weight(*key, persistent_tensor(*key, shape, None), values, saved=False)
+        return VarGrad(self, self.state.weights[key].tensor)
+
+    def current(self, persistent: VarGrad) -> VarGrad:
+        """The latest version of a persistent value. No derivative passes through this."""
+        tensor = persistent.value
+        latest = self._versions.get(tensor.storage.home or tensor.storage, tensor)
+        return VarGrad(self, tensor.on(latest.storage))
+
+    def overwrite(self, persistent: Tensor) -> Tensor:
+        """The output for a call that changes a persistent tensor."""
+        version = next_version(persistent)
+        self._versions[version.storage.home] = version
+        return version
+
+    def assign(self, persistent: VarGrad, value: VarGrad) -> VarGrad:
+        """Give a weight, or a piece of optimizer state, a new value. No derivative passes through this."""
+        version = self.overwrite(persistent.value)
+        self.emit(POINTWISE, y=version, x=value.value)
+        return VarGrad(self, version)
+
+    @contextmanager
+    def updating(self) -> Iterator[None]:
+        """Calls emitted here run among the optimizer's: only once the step is known to be sound."""
+        phase, self.phase = self.phase, Phase.UPDATE
+        try:
+            yield
+        finally:
+            self.phase = phase
+
+    # Derivatives.
+
+    def track(self, value: Tensor, inputs: Sequence[VarGrad | None], backward: Callable[[Tensor], None]) -> VarGrad:
+        """The VarGrad for a value computed from `inputs`. `backward` is given its derivative.
+
+        It may emit the derivatives of all inputs: those that nobody reads are pruned.
+        """
+        return self.track_all([value], inputs, backward)[0]
+
+    def track_all(
+        self, values: Sequence[Tensor], inputs: Sequence[VarGrad | None], backward: Callable[..., None]
+    ) -> list[VarGrad]:
+        """`track` for several values. `backward` is given None for each that the loss does not depend on."""
+        needs_grad = self.phase is Phase.FORWARD and any(x is not None and x.needs_grad for x in inputs)
+        outputs = [VarGrad(self, value, needs_grad) for value in values]
+        if needs_grad:
+            self._tape.append(_Step(self.scope, outputs, backward))
+        return outputs
+
+    def grad(self, x: VarGrad) -> Tensor:
+        """A new tensor, laid out like x, into which the caller writes its share of x's derivative."""
+        share = self.derivative_like(x)
+        self.accumulate(x, share)
+        return share
+
+    def accumulate(self, x: VarGrad, share: Tensor) -> None:
+        """Hand x a share of its derivative that exists already. Nothing is copied."""
+        assert share.shape == x.shape
+        if x.needs_grad:
+            self._contributions.append((x, share))
+
+    def backward(self) -> None:
+        """Emit the backward pass of the sum of the losses, which leaves each weight's gradient in its VarGrad."""
+        self.phase = Phase.BACKWARD
+        for loss in self.losses:
+            self.scope = Scope(loss.value.storage.layer)
+            self.accumulate(loss, self.filled(1, loss.shape))
+        self._sum_contributions()
+        for step in reversed(self._tape):
+            if any(output.grad is not None for output in step.outputs):
+                self.scope = step.scope
+                step.backward(*(self.derivative(output) for output in step.outputs))
+                self._sum_contributions()
+        self._tape.clear()
+
+    def derivative(self, x: VarGrad) -> Tensor | None:
+        """The whole derivative of x, in the layout of x."""
+        if x.grad is not None and x.grad.strides != dense_strides(x.shape, x.value.order):
+            share, x.grad = x.grad, self.derivative_like(x)
+            self.emit(POINTWISE, y=x.grad, x=share)
+        return x.grad
+
+    def _sum_contributions(self) -> None:
+        for x, share in self._contributions:
+            if x.grad is None:
+                x.grad = share
+            else:  # a fan-out; fusion folds this sum into the call that wrote `share`
+                earlier, x.grad = x.grad, self.derivative_like(x)
+                self.emit(POINTWISE, y=x.grad, x=share, add=earlier)
+        self._contributions.clear()
+
+    def derivative_like(self, x: VarGrad) -> Tensor:
+        of = x.value.storage
+        purpose, word = (Purpose.GRADIENT, "gradient") if of.persistent else (Purpose.DERIVATIVE, "derivative")
+        return new_tensor(f"{of.name}:{word}", x.shape, purpose, of.layer, x.value.order)
+
+
+_TEMPORARIES = {
+    Phase.FORWARD: (Purpose.ACTIVATION, "output"),
+    Phase.BACKWARD: (Purpose.DERIVATIVE, "derivative"),
+    Phase.UPDATE: (Purpose.GRADIENT, "update"),
+}
+
+
+def _check_size(shape: Shape) -> None:
+    if not 0 < prod(shape) <= MAX_ELEMENTS or min(shape) < 1:
+        raise ShapeError(f"it needs a tensor shaped {spell(shape)}, but a tensor holds 1 to 2**40 values")

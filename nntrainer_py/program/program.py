@@ -1,0 +1,110 @@
+"""Calls and programs: what the passes rewrite and the backends replay."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from typing import Any
+
+from nntrainer_py.program.kernels import Kernel
+from nntrainer_py.program.tensor import Storage, Tensor
+
+
+class Phase(Enum):
+    FORWARD = "forward"
+    BACKWARD = "backward"
+    UPDATE = "update"
+
+
+class Call:
+    """A kernel with its operands by name. It is never changed once made."""
+
+    __slots__ = ("attributes", "inputs", "kernel", "layer", "outputs", "phase", "tensors")
+
+    def __init__(self, kernel: Kernel, layer: str, phase: Phase, arguments: Mapping[str, Any]) -> None:
+        self.kernel = kernel
+        self.layer = layer
+        self.phase = phase
+        self.outputs: dict[str, Tensor] = {}
+        self.inputs: dict[str, Tensor] = {}
+        self.attributes: dict[str, Any] = dict(kernel.attributes)
+        for name, value in arguments.items():
+            if name in kernel.attributes:
+                self.attributes[name] = value
+            elif value is not None:
+                assert name in kernel.outputs or name in kernel.inputs, f"{kernel} has no operand {name}"
+                (self.outputs if name in kernel.outputs else self.inputs)[name] = value
+        self.tensors = self.outputs | self.inputs
+
+    def changed(self, **arguments: Any) -> "Call":
+        """A copy with other operands or attributes. None removes an operand."""
+        return Call(self.kernel, self.layer, self.phase, self.tensors | self.attributes | arguments)
+
+    def moved(self, storages: Mapping[Storage, Storage], phase: Phase | None = None) -> "Call":
+        """A copy that uses other storages in the same way."""
+        tensors = {name: t.on(storages.get(t.storage, t.storage)) for name, t in self.tensors.items()}
+        return Call(self.kernel, self.layer, phase or self.phase, tensors | self.attributes)
+
+    @property
+    def flops(self) -> int:
+        return self.kernel.flops(self.tensors) if self.kernel.flops else 0
+
+    def __repr__(self) -> str:
+        def operands(tensors: dict[str, Tensor]) -> str:
+            return ", ".join(f"{name}={t.storage.name}{list(t.shape)}" for name, t in tensors.items())
+
+        settings = "".join(
+            f" {name}={value}"
+            for name, value in self.attributes.items()
+            if value is not self.kernel.attributes[name] and value != self.kernel.attributes[name]
+        )
+        return f"{self.kernel}: {operands(self.outputs)} <- {operands(self.inputs)}{settings}"
+
+
+@dataclass(frozen=True)
+class Program:
+    """`batch` is filled before the calls run, and `results` are read after them."""
+
+    calls: list[Call]
+    batch: list[Tensor]
+    results: dict[str, Tensor]
+    aliases: dict[Storage, Storage] = field(default_factory=dict)  # an output, and the input that it overwrites
+    declined: dict[Storage, str] = field(default_factory=dict)  # an output, and why it overwrites none
+
+    def with_calls(self, calls: Iterable[Call]) -> "Program":
+        return replace(self, calls=list(calls))
+
+    @property
+    def result_storages(self) -> set[Storage]:
+        return {tensor.storage for tensor in self.results.values()}
+
+
+class Uses:
+    """The positions, in rising order, of the calls that write and that read each storage."""
+
+    def __init__(self, program: Program) -> None:
+        self.writers: dict[Storage, list[int]] = defaultdict(list)
+        self.readers: dict[Storage, list[int]] = defaultdict(list)
+        for position, call in enumerate(program.calls):
+            for tensor in call.outputs.values():
+                self.writers[tensor.storage].append(position)
+            for tensor in call.inputs.values():
+                self.readers[tensor.storage].append(position)
+        for tensor in program.results.values():  # the caller reads them after the last call
+            self.readers[tensor.storage].append(len(program.calls))
+
+    def last_read(self, storage: Storage) -> int:
+        readers = self.readers.get(storage)
+        return readers[-1] if readers else -1
+
+
+@dataclass(frozen=True)
+class Target:
+    """What planning must know of a backend."""
+
+    threads: int = 1
+    float_bytes: int = 4
+    planned_scratch: bool = True  # whether kernels take their working memory from the arena
+
+    def nbytes(self, storage: Storage) -> int:
+        return storage.size * (8 if storage.integer else self.float_bytes)

@@ -1,0 +1,61 @@
+"""State: everything that outlives a step. All programs of a model share one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from nntrainer_py.program.initializers import Initializer
+from nntrainer_py.program.tensor import Purpose, Shape, Storage, Tensor, new_tensor
+
+
+class Penalties(NamedTuple):
+    """What is done to a weight's gradient before the optimizer sees it."""
+
+    l2: float = 0.0  # adds l2 * w, and a term to the loss
+    decay: float = 0.0  # adds decay * w
+    clip_norm: float = 0.0
+
+
+@dataclass(eq=False)
+class Weight:
+    """The tensor's shape is the one in weight files; its strides are what the kernels like best."""
+
+    layer: str
+    name: str
+    tensor: Tensor
+    initializer: Initializer
+    trainable: bool = False
+    saved: bool = True  # false for a table that the layer computes
+    penalties: Penalties = field(default_factory=Penalties)
+    users: list[str] = field(default_factory=list)  # the layers that share it, in execution order
+    slots: dict[str, Tensor] = field(default_factory=dict)  # the optimizer's state, which starts at zero
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.layer}:{self.name}"
+
+    def slot(self, name: str) -> Tensor:
+        if name not in self.slots:
+            size = self.tensor.storage.size
+            storage = Storage(f"{self.full_name}:{name}", size, Purpose.OPTIMIZER, self.layer, persistent=True)
+            self.slots[name] = self.tensor.on(storage)
+        return self.slots[name]
+
+
+def persistent_tensor(layer: str, name: str, shape: Shape, order: Sequence[int] | None) -> Tensor:
+    tensor = new_tensor(f"{layer}:{name}", shape, Purpose.WEIGHT, layer, order)
+    tensor.storage.persistent = True
+    return tensor
+
+
+class State:
+    def __init__(self) -> None:
+        self.weights: dict[tuple[str, str], Weight] = {}  # by layer and name, in order of first use
+        clock = Storage("clock", 2, Purpose.OPTIMIZER, "", persistent=True, integer=True)
+        self.clock = Tensor(clock, (2,), (1,))  # the number of updates so far, and the seed
+
+    def storages(self) -> list[Storage]:
+        """In arena order. The optimizer's come last, so that inference never touches their pages."""
+        weights = self.weights.values()
+        slots = [slot.storage for weight in weights for slot in weight.slots.values()]
+        return [self.clock.storage, *(weight.tensor.storage for weight in weights), *slots]

@@ -1,0 +1,166 @@
+"""Storages, and tensors as strided views of them. Neither holds any numbers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+from math import prod
+from typing import NamedTuple
+
+Shape = tuple[int, ...]
+
+MAX_RANK = 6
+CHANNELS_LAST = (0, 2, 3, 1)  # the axes of N:C:H:W, from outermost in memory to innermost
+
+
+class Purpose(Enum):
+    WEIGHT = "weights"
+    OPTIMIZER = "optimizer_state"
+    ACTIVATION = "activations"
+    DERIVATIVE = "derivatives"
+    GRADIENT = "gradients"
+    SCRATCH = "scratch"
+    BATCH = "batch"
+
+
+@dataclass(eq=False, slots=True)
+class Storage:
+    """`size` elements, each of which is written once in a step.
+
+    A persistent storage is there when the step begins. Changing it makes a new version: another
+    storage, whose `home` says where it must lie. So a read always names the value that it expects.
+    """
+
+    name: str
+    size: int
+    purpose: Purpose
+    layer: str
+    persistent: bool = False
+    home: "Storage | None" = None
+    integer: bool = False  # 64-bit integers instead of floats
+
+    @property
+    def transient(self) -> bool:
+        return not self.persistent and self.home is None
+
+
+def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
+    """Strides without gaps, for axes that lie in memory in `order`. An axis of size 1 has stride 0."""
+    strides = [0] * len(shape)
+    step = 1
+    for axis in reversed(range(len(shape)) if order is None else order):
+        if shape[axis] != 1:
+            strides[axis] = step
+            step *= shape[axis]
+    return tuple(strides)
+
+
+class Tensor(NamedTuple):
+    """Element i is storage[offset + i . strides]. A layout is a choice of strides; 0 broadcasts."""
+
+    storage: Storage
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def distinct(self) -> int:
+        """How many elements of the storage it touches."""
+        return prod(size for size, stride in zip(self.shape, self.strides, strict=True) if stride)
+
+    @property
+    def order(self) -> Shape:
+        """The axes from outermost in memory to innermost. Those with stride 0 keep their place."""
+        moving = iter(sorted((a for a, s in enumerate(self.strides) if s), key=lambda a: -self.strides[a]))
+        return tuple(next(moving) if stride else axis for axis, stride in enumerate(self.strides))
+
+    @property
+    def whole(self) -> bool:
+        """Whether it covers its storage exactly once."""
+        return self.size == self.storage.size == self.distinct
+
+    def same_view(self, other: "Tensor") -> bool:
+        return self[1:] == other[1:]
+
+    def on(self, storage: Storage) -> "Tensor":
+        return Tensor(storage, self.shape, self.strides, self.offset)
+
+    def permute(self, axes: Sequence[int]) -> "Tensor":
+        shape, strides = tuple(self.shape[a] for a in axes), tuple(self.strides[a] for a in axes)
+        return Tensor(self.storage, shape, strides, self.offset)
+
+    def move_last(self, axis: int) -> "Tensor":
+        return self.permute([*(a for a in range(len(self.shape)) if a != axis), axis])
+
+    @property
+    def T(self) -> "Tensor":
+        """With the last two axes swapped."""
+        return self.move_last(len(self.shape) - 2)
+
+    def slice(self, axis: int, start: int, stop: int) -> "Tensor":
+        assert 0 <= start < stop <= self.shape[axis]
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis] = stop - start
+        if stop - start == 1:
+            strides[axis] = 0
+        return Tensor(self.storage, tuple(shape), tuple(strides), self.offset + start * self.strides[axis])
+
+    def broadcast(self, shape: Shape) -> "Tensor":
+        if shape == self.shape:
+            return self
+        missing = len(shape) - len(self.shape)
+        assert missing >= 0 and all(a in (1, b) for a, b in zip(self.shape, shape[missing:], strict=True))
+        return Tensor(self.storage, shape, (0,) * missing + self.strides, self.offset)
+
+    def unbroadcast(self) -> "Tensor":
+        """With size 1 on each axis along which it does not vary."""
+        shape = tuple(size if stride else 1 for size, stride in zip(self.shape, self.strides, strict=True))
+        return Tensor(self.storage, shape, self.strides, self.offset)
+
+    def try_reshape(self, shape: Shape) -> "Tensor | None":
+        """The same elements in row-major order under another shape, if strides can express that."""
+        assert prod(shape) == self.size
+        runs: list[tuple[int, int]] = []  # (size, stride) of the axes that merge, innermost last
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            if size != 1:
+                outer = runs.pop()[0] if runs and runs[-1][1] == size * stride else 1
+                runs.append((outer * size, stride))
+        strides, left, stride = [0] * len(shape), 1, 0
+        for axis in reversed(range(len(shape))):
+            if shape[axis] == 1:
+                continue
+            if left == 1:
+                left, stride = runs.pop()
+            if left % shape[axis]:
+                return None
+            strides[axis] = stride
+            left, stride = left // shape[axis], stride * shape[axis]
+        return Tensor(self.storage, shape, tuple(strides), self.offset)
+
+    def reshape(self, shape: Shape) -> "Tensor":
+        view = self.try_reshape(shape)
+        assert view is not None, f"{self} cannot be viewed as {shape}"
+        return view
+
+
+def inverse(permutation: Sequence[int]) -> Shape:
+    return tuple(sorted(range(len(permutation)), key=permutation.__getitem__))
+
+
+def new_tensor(name: str, shape: Shape, purpose: Purpose, layer: str, order: Sequence[int] | None = None) -> Tensor:
+    return Tensor(Storage(name, prod(shape), purpose, layer), shape, dense_strides(shape, order))
+
+
+def next_version(tensor: Tensor) -> Tensor:
+    """What a call writes to change a persistent tensor."""
+    old = tensor.storage
+    assert not old.transient
+    return tensor.on(Storage(old.name, old.size, old.purpose, old.layer, False, old.home or old, old.integer))
+
+
+def spell(shape: Sequence[int]) -> str:
+    """A shape as configs write it."""
+    return ":".join(map(str, shape))

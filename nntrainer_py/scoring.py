@@ -1,0 +1,39 @@
+"""Loss and accuracy over a data set."""
+
+import numpy as np
+
+from nntrainer_py.compiler import Mode, Step
+from nntrainer_py.data import Dataset, Field
+from nntrainer_py.engine import Array, Engine
+from nntrainer_py.errors import DataError
+
+Scores = dict[str, float]
+
+
+def evaluate(engine: Engine, data: Dataset, batch_size: int, label: Field) -> Scores:
+    """The mean loss over all samples, and the accuracy on the first label."""
+    loss, right, judged, samples = 0.0, 0, 0, 0
+    for batch in data.batches(batch_size):
+        results = engine.run(Step(Mode.EVALUATE, batch.size, batch.indexed), batch.write)
+        hits = _hits(results, label, batch.indexed[0])
+        loss += results["loss"].item() * batch.size
+        right, judged, samples = right + int(hits.sum()), judged + hits.size, samples + batch.size
+    if not samples:
+        raise DataError("the data has no samples")
+    return {"loss": loss / samples, "accuracy": right / max(judged, 1), "samples": samples}
+
+
+def _hits(results: dict[str, Array], field: Field, indexed: bool) -> Array:
+    """For each position that counts, whether the highest score is the label's. One output is cut at 0.5."""
+    scores, label = results["scores"], results["label"]
+    if field.shape == (1, 1, 1):
+        return np.asarray((scores > 0.5) == (label > 0.5))
+    if field.class_axis is None:
+        return np.asarray(scores.reshape(len(scores), -1).argmax(1) == label.reshape(len(label), -1).argmax(1))
+    axis = field.class_axis + 1
+    chosen = scores.reshape(len(scores), *field.shape).argmax(axis, keepdims=True)
+    truth = label if indexed else label.argmax(axis, keepdims=True)
+    counts = np.ones(chosen.shape, bool) if field.ignored is None else truth != field.ignored
+    if "counted" in results:
+        counts &= results["counted"] != 0
+    return np.asarray((chosen == truth)[counts])
