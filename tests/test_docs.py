@@ -1,0 +1,55 @@
+"""The docs say what the code does. Examples get a process of their own, since they register types."""
+
+import inspect
+import re
+import subprocess
+import sys
+
+import pytest
+from support import ROOT
+
+import nntrainer_py as nn
+from nntrainer_py import extend, ops
+
+EXTENDING = (ROOT / "docs/extending.md").read_text()
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("applications/*/*.md")])
+
+
+def run_python(*arguments):
+    result = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def test_the_reference_is_up_to_date():
+    run_python(ROOT / "scripts/write_reference.py", "--check")
+
+
+def test_the_examples_of_extending_run():
+    examples = re.findall(r"^```python\n(.*?)^```", EXTENDING, re.MULTILINE | re.DOTALL)
+    assert "assert " in examples[-1]
+    run_python("-c", "\n".join(examples))
+
+
+def test_extending_lists_what_extend_exports():
+    assert set(re.findall(r"`extend\.(\w+)", EXTENDING)) == set(extend.__all__)
+
+
+def test_the_signatures_in_extending_are_the_real_ones():
+    owners = {"ops": ops, "extend": extend, "nn": nn, "Manager": extend.Manager, "Update": extend.Update}
+    calls = re.findall(rf"`({'|'.join(owners)})\.(\w+)\((.*?)\)`", EXTENDING)
+    assert len(calls) > 25
+    for owner, name, listed in calls:
+        real = [p for p in inspect.signature(getattr(owners[owner], name)).parameters if p != "self"]
+        positional = re.findall(r"(\w+)(?:,|$)", re.sub(r", \w+=.*", "", listed))
+        assert real[: len(positional)] == positional, name
+        assert set(re.findall(r"(\w+)=", listed)) <= set(real), name
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)$", target.read_text(), re.MULTILINE)
+            assert anchor in {re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings}
