@@ -9,14 +9,12 @@ import sys
 import pytest
 from support import ROOT
 
-ENTRY_POINT = "import sys; from nntrainer_py.cli import main; sys.exit(main())"
-
 
 @pytest.mark.parametrize(("application", "accuracy"), [("custom_layer", 0.9), ("sequence", 0.8)])
 def test_the_readme_command_learns(application, accuracy, backend):
     readme = (ROOT / "applications" / application / "README.md").read_text()
     (arguments,) = re.findall(r"^scripts/run (.*)$", readme, re.MULTILINE)
-    command = [sys.executable, "-c", ENTRY_POINT, *shlex.split(arguments)]
+    command = [sys.executable, "-m", "nntrainer_py", *shlex.split(arguments)]
     result = subprocess.run(
         [*command, "--epochs", "3", "--backend", backend, "--json"], cwd=ROOT, capture_output=True, text=True
     )
