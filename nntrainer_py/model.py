@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -24,7 +24,7 @@ from nntrainer_py.graph import NetworkGraph
 from nntrainer_py.optimizers import make_optimizer
 from nntrainer_py.passes import UNOPTIMIZED, Optimizations
 from nntrainer_py.randomness import derive_key
-from nntrainer_py.scoring import Scores, evaluate
+from nntrainer_py.scoring import Scores, evaluate, gives_probabilities
 from nntrainer_py.trainer import Progress, Record, Trainer
 
 if TYPE_CHECKING:
@@ -72,6 +72,8 @@ class Model:
 
     Arrays may leave out axes of size 1. Where there are several inputs or labels, give a list in the model's
     order. A data set is a path, a pair (inputs, labels), or a generator of such pairs.
+
+    Names with an underscore are for this package, whose command line uses some of them.
     """
 
     def __init__(self, spec: ModelSpec, backend: Backend, optimizations: Optimizations) -> None:
@@ -149,30 +151,39 @@ class Model:
                 if settings.save_path:
                     self.save_weights(settings.save_path)
                 history.append(trainer.validate(epoch, loss))
-                if settings.save_best_path and max(history, key=_merit) is history[-1]:
+                if settings.save_best_path and max(history, key=self._merit) is history[-1]:
                     self.save_weights(settings.save_best_path)
                 if on_epoch:
                     on_epoch(history[-1])
             return history
 
     def evaluate(self, data: Any = None) -> Scores:
-        """The loss, accuracy (0 to 1) and number of samples; by default on the config's test or validation set."""
-        with self._exclusive():
+        """The loss, accuracy (0 to 1) and number of samples.
+
+        By default on the config's test set, or else on what `fit` validates on.
+        """
+        with self._exclusive(), ExitStack() as opened:
             self._require_loss()
             if data is None:
                 data = self._spec.data.get("test_set") or self._spec.data.get("valid_set")
-            if data is None:
-                raise DataError("there is no data to score; give some, or add a [test_set] to the config")
-            with open_dataset(data, self._schema) as dataset:
-                return evaluate(self._engine, dataset, self.batch_size, self._schema.labels[0])
+            dataset = None
+            if data is not None:
+                dataset = opened.enter_context(open_dataset(data, self._schema))
+            elif self._settings.validation_split and "train_set" in self._spec.data:
+                _, dataset = self._training_data(None, None, opened)
+            if dataset is None:
+                raise DataError("there is no data to score; give some (--data), or add a [test_set] to the config")
+            return evaluate(self._engine, dataset, self.batch_size, self._schema.labels[0])
 
     def predict(self, inputs: Any) -> Array | list[Array]:
         """The outputs for any number of samples, without the leading axes of size 1 after the batch."""
         batches = list(self._predictions(inputs))
+        if not batches:
+            raise DataError("the data has no samples")
         outputs = [np.concatenate(parts) for parts in zip(*batches, strict=True)]
         return outputs[0] if len(outputs) == 1 else outputs
 
-    def _predictions(self, inputs: Any) -> Iterator[list[Array]]:
+    def _predictions(self, inputs: Any) -> Generator[list[Array], None, None]:
         """A batch at a time."""
         with self._exclusive(), open_dataset(inputs, self._schema, labels_optional=True) as dataset:
             for batch in dataset.batches(self.batch_size):
@@ -216,7 +227,7 @@ class Model:
         from nntrainer_py.reports.memory import memory_report
 
         with self._exclusive():
-            return memory_report(self._compiler, self.batch_size)
+            return memory_report(self._compiler, self.batch_size, self._engine.backend.arena)
 
     @contextmanager
     def _exclusive(self) -> Iterator[None]:
@@ -227,6 +238,22 @@ class Model:
             yield
         finally:
             self._lock.release()
+
+    @property
+    def _classifies(self) -> bool:
+        """Whether accuracy means anything."""
+        return bool(self.class_names) or gives_probabilities(self._graph)
+
+    def _merit(self, record: Record) -> tuple[float, float]:
+        if record["valid_loss"] is None:
+            return 0.0, -record["loss"]
+        return record["valid_accuracy"] if self._classifies else 0.0, -record["valid_loss"]
+
+    def _adopt_class_names(self, train: Any) -> None:
+        """Number the classes as training on this data did, unless the config names them."""
+        if self._schema.labels and not self.class_names:
+            with open_dataset(train, self._schema) as dataset:
+                self._schema = replace(self._schema, class_names=dataset.class_names)
 
     def _require_loss(self) -> None:
         if not self._graph.labels:
@@ -256,12 +283,6 @@ def _count(name: str, value: object) -> int:
     if not isinstance(value, int | np.integer) or not 1 <= value < 2**31:
         raise ConfigError(f"{name} is {value!r}, but must be a whole number from 1 up")
     return int(value)
-
-
-def _merit(record: Record) -> tuple[float, float]:
-    if record["valid_loss"] is None:
-        return 0.0, -record["loss"]
-    return record["valid_accuracy"], -record["valid_loss"]
 
 
 def _without_leading_ones(output: Array) -> Array:

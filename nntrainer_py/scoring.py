@@ -6,6 +6,7 @@ from nntrainer_py.compiler import Mode, Step
 from nntrainer_py.data import Dataset, Field
 from nntrainer_py.engine import Array, Engine
 from nntrainer_py.errors import DataError
+from nntrainer_py.graph import NetworkGraph
 
 Scores = dict[str, float]
 
@@ -21,6 +22,16 @@ def evaluate(engine: Engine, data: Dataset, batch_size: int, label: Field) -> Sc
     if not samples:
         raise DataError("the data has no samples")
     return {"loss": loss / samples, "accuracy": right / max(judged, 1), "samples": samples}
+
+
+def gives_probabilities(graph: NetworkGraph) -> bool:
+    """Whether the first output that is scored comes from a softmax or a sigmoid, as a classifier's does."""
+    node = (graph.label_nodes or graph.output_nodes)[0]
+    if node.type in ("cross_softmax", "cross_sigmoid"):
+        return True
+    if node.layer.takes_label and node.inputs:
+        node = node.inputs[0].node
+    return node.layer.activation in ("softmax", "sigmoid")
 
 
 def _hits(results: dict[str, Array], field: Field, indexed: bool) -> Array:

@@ -1,0 +1,36 @@
+"""`nntrainer-py eval`."""
+
+from argparse import ArgumentParser, Namespace
+
+from nntrainer_py.cli import options
+from nntrainer_py.cli.loading import open_trained_model, read_config
+from nntrainer_py.model import Model
+from nntrainer_py.reports.tables import counted
+from nntrainer_py.scoring import Scores
+
+HELP = "score trained weights on labelled data"
+EXAMPLE = """\
+nntrainer-py eval configs/digits.ini
+nntrainer-py eval model.ini --weights mine.bin --data test.csv --json"""
+
+
+def declare(parser: ArgumentParser) -> None:
+    options.add_config(parser)
+    parser.add_argument("--data", metavar="FILE", help="default: the config's [test_set], or what train validates on")
+    options.add_trained_weights(parser)
+    options.add_json(parser)
+    options.add_engine(parser)
+
+
+def run(args: Namespace) -> None:
+    model = open_trained_model(args, read_config(args))
+    scores = model.evaluate()
+    if args.json:
+        options.print_json(scores)
+    else:
+        print(describe_scores(scores, model))
+
+
+def describe_scores(scores: Scores, model: Model) -> str:
+    accuracy = f"  accuracy {scores['accuracy']:.2%}" if model._classifies else ""
+    return f"loss {scores['loss']:#.4g}{accuracy}  on {counted(int(scores['samples']), 'sample')}"

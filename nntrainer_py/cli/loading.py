@@ -1,0 +1,96 @@
+"""From the options to a spec and a model. Flags become keys of the config, and are checked like them."""
+
+import os
+from argparse import Namespace
+from contextlib import suppress
+
+from nntrainer_py.cli.options import SWITCHES
+from nntrainer_py.cli.terminal import tell
+from nntrainer_py.config import ModelSpec, read_spec, split_paths
+from nntrainer_py.config.document import extension_of
+from nntrainer_py.config.paths import CURRENT_FOLDER, absolute, find_all
+from nntrainer_py.config.spec import Section, Value
+from nntrainer_py.config.spelling import DATA_SECTIONS
+from nntrainer_py.errors import ConfigError, DataError, Error, Place, warn
+from nntrainer_py.model import Model, load
+
+_DATA_FLAGS = {"train_data": "train_set", "valid_data": "valid_set", "data": "test_set"}
+_FORMAT_KEYS = ("format", "header", "delimiter", "decimal", "label_column", "ignore_columns")
+_MAY_NAME_CLASSES = (".csv", ".tsv", ".txt", ".npy", ".npz")
+
+
+def read_config(args: Namespace) -> ModelSpec:
+    spec = read_spec(args.model, args.set)
+    given = {name: value for name, value in vars(args).items() if value is not None}
+    for name in ("save", "weights", "output", *_DATA_FLAGS):
+        if given.get(name) == "":
+            raise ConfigError("the path is empty", _place(name))
+    for key in ("batch_size", "epochs", "seed", "shuffle"):
+        if key in given:
+            spec.model.values[key] = Value(given[key], _place(key))
+    if "save" in given:
+        spec.model.values["save_path"] = Value(absolute(given["save"]), _place("save"))
+    replaced = {
+        name: _data_section(spec, name, Value(find_all(given[flag], (CURRENT_FOLDER,)), _place(flag)))
+        for flag, name in _DATA_FLAGS.items()
+        if flag in given
+    }
+    spec.data |= replaced
+    return spec
+
+
+def open_model(args: Namespace, spec: ModelSpec) -> Model:
+    switches = {name: getattr(args, name) for name in SWITCHES}
+    return load(spec, backend=args.backend, threads=args.threads, **switches)
+
+
+def open_trained_model(args: Namespace, spec: ModelSpec) -> Model:
+    """With the weights of `--weights` or of the last training, and the class names that this training found."""
+    model = open_model(args, spec)
+    saved = model._settings.save_path
+    if args.weights:
+        model.load_weights(args.weights)
+    elif saved and os.path.exists(saved):
+        model.load_weights(saved)
+        tell(f"using the weights in {saved}")
+    elif model._graph.saved_weights():
+        missing = f"{saved} does not exist" if saved else "the config has no save_path"
+        warn(f"the weights are untrained, since {missing}; give --weights")
+    # A .bin holds no names. The training data may be absent from the device, which only leaves classes numbered.
+    training = spec.data.get("train_set")
+    if training and any(extension_of(path) in _MAY_NAME_CLASSES for path in data_files(training)):
+        with suppress(DataError):
+            model._adopt_class_names(training)
+    return model
+
+
+def data_files(section: Section) -> list[str]:
+    return [
+        path for key in ("path", "labels") if key in section.values for path in split_paths(section.values[key].text)
+    ]
+
+
+def refuse_to_overwrite(output: str, args: Namespace, spec: ModelSpec) -> None:
+    """An output must not replace the config, its data, or anything else that the command reads."""
+    inputs = [args.model, *args.plugin, *(path for section in spec.data.values() for path in data_files(section))]
+    if os.path.isfile(output) and any(os.path.isfile(path) and os.path.samefile(output, path) for path in inputs):
+        raise Error("this is one of the command's inputs; write to another file", Place(output))
+
+
+def _place(name: str) -> Place:
+    return Place(f"--{name.replace('_', '-')}")
+
+
+def _data_section(spec: ModelSpec, name: str, path: Value) -> Section:
+    """A file given by flag is read like the config's nearest data set in a file of that kind."""
+    kind = extension_of(split_paths(path.text)[0])
+    values: dict[str, Value] = {}
+    for other in sorted(spec.data.values(), key=lambda s: (s.name != name, -DATA_SECTIONS.index(s.name))):
+        if (files := data_files(other)) and extension_of(files[0]) == kind:
+            # The arrays of an .npz tell one set from another, so they do not pass between sections.
+            kept = (*_FORMAT_KEYS, "arrays") if other.name == name else _FORMAT_KEYS
+            values = {key: value for key, value in other.values.items() if key in kept}
+            break
+    if name in spec.data:
+        values |= {key: value for key, value in spec.data[name].values.items() if value.place.file.startswith("--set ")}
+    return Section(name, values | {"path": path}, path.place)

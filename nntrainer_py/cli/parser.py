@@ -1,0 +1,74 @@
+"""From the words of a command line to a command and its options."""
+
+from argparse import ArgumentParser, HelpFormatter, Namespace, RawDescriptionHelpFormatter
+from collections.abc import Sequence
+from typing import NoReturn
+
+from nntrainer_py import __version__
+from nntrainer_py.cli import bench, convert, evaluate, memory, predict, summary, train
+from nntrainer_py.cli.terminal import columns
+from nntrainer_py.errors import Error, suggestion
+
+COMMANDS = {
+    "train": train,
+    "eval": evaluate,
+    "predict": predict,
+    "summary": summary,
+    "memory": memory,
+    "bench": bench,
+    "convert": convert,
+}
+
+_DESCRIPTION = "Train neural networks on small devices, in memory that is planned beforehand."
+_EXAMPLE = """\
+nntrainer-py memory configs/digits.ini
+nntrainer-py train configs/digits.ini
+nntrainer-py train --help"""
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise Error(f"{message}; see `{self.prog} --help`")
+
+
+def parse(argv: Sequence[str]) -> Namespace:
+    """`run` of the result is the command's function."""
+    parser = _Parser(
+        "nntrainer-py",
+        description=_DESCRIPTION,
+        epilog=_epilog(_EXAMPLE),
+        formatter_class=_formatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"nntrainer-py {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, module in COMMANDS.items():
+        command = commands.add_parser(
+            name,
+            help=module.HELP,
+            description=f"{module.HELP[0].upper()}{module.HELP[1:]}.",
+            usage="%(prog)s MODEL [options]",
+            epilog=_epilog(module.EXAMPLE),
+            formatter_class=_formatter,
+            allow_abbrev=False,
+        )
+        module.declare(command)
+        command.set_defaults(run=module.run, parser=command)
+    if argv and not argv[0].startswith("-") and argv[0] not in COMMANDS:
+        raise Error(f"unknown command '{argv[0]}'{suggestion(argv[0], COMMANDS)}")
+    args, unknown = parser.parse_known_args(argv or ["--help"])
+    if unknown and unknown[0].startswith("-"):
+        flag = unknown[0].partition("=")[0]
+        raise Error(f"unknown option '{flag}'{suggestion(flag, args.parser._option_string_actions)}")
+    if unknown:
+        args.parser.error(f"unexpected argument '{unknown[0]}'")
+    return args
+
+
+def _epilog(example: str) -> str:
+    return "examples:\n  " + example.replace("\n", "\n  ")
+
+
+def _formatter(prog: str) -> HelpFormatter:
+    # Left to find the width, argparse imports shutil and three compression libraries into every run.
+    return RawDescriptionHelpFormatter(prog, max_help_position=28, width=min(columns(1), 100) - 2)

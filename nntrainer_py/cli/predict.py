@@ -1,0 +1,47 @@
+"""`nntrainer-py predict`."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from contextlib import closing
+
+from nntrainer_py.cli import options
+from nntrainer_py.cli.loading import open_trained_model, read_config, refuse_to_overwrite
+from nntrainer_py.config.document import extension_of
+from nntrainer_py.errors import DataError, Error, Place
+from nntrainer_py.files import atomic_write
+
+HELP = "write a model's outputs for each sample"
+EXAMPLE = """\
+nntrainer-py predict configs/digits.ini --data configs/data/digits.csv
+nntrainer-py predict model.ini --weights mine.bin --data new.npy --output scores.npy"""
+
+
+def declare(parser: ArgumentParser) -> None:
+    options.add_config(parser)
+    parser.add_argument("--data", metavar="FILE", help="with or without labels (default: the config's [test_set])")
+    options.add_trained_weights(parser)
+    parser.add_argument("-o", "--output", metavar="FILE", help="a .csv or .npy (default: CSV on standard output)")
+    options.add_engine(parser)
+
+
+def run(args: Namespace) -> None:
+    from nntrainer_py.cli.predictions import csv_pieces, npy_paths, write_npy
+
+    spec = read_config(args)
+    if "test_set" not in spec.data:
+        raise DataError("there is no data to predict on; give --data, or add a [test_set] to the config")
+    if args.output and extension_of(args.output) not in (".csv", ".npy"):
+        raise Error("the name of the output must end in .csv or .npy", Place(args.output))
+    model = open_trained_model(args, spec)
+    with closing(model._predictions(spec.data["test_set"])) as batches:
+        if not args.output:
+            sys.stdout.writelines(csv_pieces(batches, model))
+        elif extension_of(args.output) == ".csv":
+            refuse_to_overwrite(args.output, args, spec)
+            with atomic_write(args.output, Error) as file:
+                file.writelines(piece.encode(errors="replace") for piece in csv_pieces(batches, model))
+        else:
+            paths = npy_paths(args.output, len(model._graph.outputs))
+            for path in paths:
+                refuse_to_overwrite(path, args, spec)
+            write_npy(batches, paths)

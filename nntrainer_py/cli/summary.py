@@ -1,0 +1,27 @@
+"""`nntrainer-py summary`."""
+
+from argparse import ArgumentParser, Namespace
+
+from nntrainer_py.cli import options
+from nntrainer_py.cli.loading import read_config
+from nntrainer_py.model import load
+
+HELP = "list a model's layers, shapes and weights"
+EXAMPLE = """\
+nntrainer-py summary configs/digits.ini
+nntrainer-py summary configs/digits.ini --set conv1.trainable=false --json"""
+
+
+def declare(parser: ArgumentParser) -> None:
+    options.add_config(parser)
+    options.add_json(parser)
+
+
+def run(args: Namespace) -> None:
+    from nntrainer_py.reports.summary import describe, summarize
+
+    summary = summarize(load(read_config(args), backend="numpy")._graph)
+    if args.json:
+        options.print_json(summary)
+    else:
+        print(describe(summary))

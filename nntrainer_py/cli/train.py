@@ -1,0 +1,85 @@
+"""`nntrainer-py train`."""
+
+import os
+from argparse import ArgumentParser, Namespace
+from time import monotonic
+
+from nntrainer_py.cli import options
+from nntrainer_py.cli.evaluate import describe_scores
+from nntrainer_py.cli.loading import data_files, open_model, read_config, refuse_to_overwrite
+from nntrainer_py.cli.progress import ProgressDisplay, duration
+from nntrainer_py.cli.terminal import tell
+from nntrainer_py.errors import DataError, Place, warn
+from nntrainer_py.memory.process import peak_resident_bytes
+from nntrainer_py.model import Model
+from nntrainer_py.reports.tables import counted, size
+from nntrainer_py.trainer import Record
+
+HELP = "train a model, validate it and save its weights"
+EXAMPLE = """\
+nntrainer-py train configs/digits.ini
+nntrainer-py train model.ini --train-data mine.csv --epochs 5 --save mine.bin"""
+
+
+def declare(parser: ArgumentParser) -> None:
+    options.add_config(parser)
+    parser.add_argument("--train-data", metavar="FILE", help="in place of the config's [train_set]")
+    parser.add_argument("--valid-data", metavar="FILE", help="in place of its [valid_set] or validation_split")
+    parser.add_argument("--epochs", metavar="N", help="passes over the training data")
+    parser.add_argument(
+        "--no-shuffle", dest="shuffle", action="store_const", const="false", help="keep the data's order"
+    )
+    parser.add_argument("--weights", metavar="FILE", help="a .bin to start from")
+    parser.add_argument("--save", metavar="FILE", help="a .bin to write after each epoch, in place of save_path")
+    options.add_json(parser, "a JSON object for each epoch")
+    options.add_engine(parser)
+
+
+def run(args: Namespace) -> None:
+    spec = read_config(args)
+    model = open_model(args, spec)
+    settings = model._settings
+    saved = [path for path in (settings.save_path, settings.save_best_path) if path]
+    for path in saved:
+        refuse_to_overwrite(path, args, spec)
+    if args.weights:
+        model.load_weights(args.weights)
+    test_set = spec.data.get("test_set")
+    for path in data_files(test_set) if test_set else ():
+        if not os.path.exists(path):  # told now, and not after hours of training
+            raise DataError("there is no such file; correct the [test_set], or remove it", Place(path))
+    predicted = model.memory_report().predicted_peak_rss_bytes
+    display = ProgressDisplay()
+
+    def show(line: str) -> None:
+        if args.json:
+            tell(line)
+        else:
+            print(line, flush=True)
+
+    def on_epoch(record: Record) -> None:
+        display.end_epoch()
+        show(_epoch_line(record, settings.epochs, model))
+        if args.json:
+            options.print_json(record)
+
+    started = monotonic()
+    history = model.fit(on_step=display.step, on_epoch=on_epoch)
+    if not history:
+        warn(f"these weights have had their {counted(settings.epochs, 'epoch')}; raise --epochs to go on")
+        return
+    show(
+        f"trained {counted(len(history), 'epoch')} in {duration(monotonic() - started)} on the {model.backend} backend"
+    )
+    show(f"saved {' and '.join(saved)}" if saved else "the weights were not saved; give --save to keep them")
+    if test_set:
+        show(f"test: {describe_scores(model.evaluate(test_set), model)}")
+    show(f"peak memory: {size(predicted)} predicted, {size(peak_resident_bytes())} measured")
+
+
+def _epoch_line(record: Record, last_epoch: int, model: Model) -> str:
+    line = f"epoch {record['epoch']:{len(str(last_epoch))}}/{last_epoch}  loss {record['loss']:<#9.4g}"
+    if record["valid_loss"] is not None:
+        line += f"  valid loss {record['valid_loss']:<#9.4g}"
+        line += f"  valid accuracy {record['valid_accuracy']:.2%}" if model._classifies else ""
+    return line.rstrip()

@@ -1,0 +1,71 @@
+"""Timing a model's steps on random data."""
+
+from array import array
+from collections.abc import Iterable
+from time import perf_counter
+from typing import Any
+
+from nntrainer_py.config.spec import Section, Value
+from nntrainer_py.engine import Engine
+from nntrainer_py.memory.process import peak_resident_bytes
+from nntrainer_py.optimizers.schedules import Constant
+from nntrainer_py.reports.profile import Profile
+from nntrainer_py.reports.random_batch import RandomBatch
+from nntrainer_py.reports.steps import usual_steps
+
+_FEWEST_STEPS = 3
+_MOST_PROFILED_STEPS = 100
+
+
+class Benchmark:
+    """Of training steps, or of prediction steps if the model cannot train. It takes over an engine that has not run.
+
+    Random data can make the loss diverge. So the learning rate is set to 0, at which every update still does
+    all its work.
+    """
+
+    def __init__(self, engine: Engine, batch_size: int) -> None:
+        if optimizer := engine.compiler.optimizer:
+            place = optimizer.place()
+            optimizer.schedule = Constant(Section("schedule", {"learning_rate": Value("0", place)}, place))
+        self._engine = engine
+        self._step = usual_steps(engine.compiler, batch_size)[0]
+        self._batch = RandomBatch(engine.compiler, self._step, engine.seed)
+        engine.run(self._step, self._batch.write)  # plans, draws the weights and touches the arena
+
+    def time(self, seconds: float) -> dict[str, Any]:
+        """Time whole steps, each with the filling of its batch."""
+        engine, step = self._engine, self._step
+        times = array("f")  # compact, since it counts in the peak
+        last = perf_counter()
+        deadline = last + seconds
+        while last < deadline or len(times) < _FEWEST_STEPS:
+            engine.run(step, self._batch.write)
+            now = perf_counter()
+            times.append(now - last)
+            last = now
+        return {
+            "peak_rss_bytes": peak_resident_bytes(),  # before the median, whose sorting takes memory
+            "ms_per_step": 1e3 * _median(times),
+            "arena_bytes": engine.plan(step).arena_bytes,
+            "backend": engine.backend.name,
+            "threads": engine.backend.target.threads,
+            "batch_size": step.batch_size,
+            "step": step.mode.value,
+            "steps": len(times),
+        }
+
+    def profile(self, seconds: float) -> Profile:
+        """The median time of each call."""
+        bound = self._engine.bind(self._step)
+        runs: list[list[float]] = []
+        deadline = perf_counter() + seconds
+        while len(runs) < _FEWEST_STEPS or (perf_counter() < deadline and len(runs) < _MOST_PROFILED_STEPS):
+            self._batch.write(bound.batch)
+            runs.append(bound.executable.timed_run())
+        return Profile(bound.plan.program.calls, [_median(times) for times in zip(*runs, strict=True)])
+
+
+def _median(values: Iterable[float]) -> float:
+    ordered = sorted(values)
+    return (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2

@@ -1,0 +1,86 @@
+"""A memory report's data as text. Long lists show their largest entries and sum up the rest."""
+
+from collections.abc import Callable
+from typing import Any
+
+from nntrainer_py.reports.tables import counted, size, table
+
+Entry = dict[str, Any]
+
+_LAYER_ROWS = 20
+_TENSOR_ROWS = 6
+_STEPS = {"train": "A training step", "evaluate": "An evaluation step", "predict": "A prediction step"}
+_HEADINGS = {"optimizer_state": "optimizer", "activations": "activ.", "derivatives": "deriv.", "gradients": "grad."}
+
+
+def describe(report: Entry, complete: bool = False) -> str:
+    """`complete` leaves nothing out."""
+    layers, tensors = (None, None) if complete else (_LAYER_ROWS, _TENSOR_ROWS)
+    sections = [
+        _layers(report["layers"], layers),
+        _peak(report["peak"], tensors),
+        _tensors("Written over an input", report["aliased"], tensors, lambda t: f"over {t['overwrites']}"),
+        _tensors("Not written over an input", report["not_aliased"], tensors, lambda t: t["reason"]),
+        _savings(report["optimizations"]),
+        _totals(report),  # last, where a terminal leaves it in view
+    ]
+    return "\n\n".join(filter(None, sections))
+
+
+def _layers(layers: list[Entry], limit: int | None) -> str:
+    layers = [layer for layer in layers if any(layer["bytes"].values())]
+    by_size = sorted(layers, key=lambda layer: -sum(layer["bytes"].values()))
+    small = by_size[limit:] if limit and len(layers) > limit + 1 else []
+    left_out = {layer["name"] for layer in small}
+    groups = [(layer["name"], [layer]) for layer in layers if layer["name"] not in left_out]
+    groups += [(f"({len(small)} smaller)", small)] if small else []
+    unit, unit_name = (2**20, "MiB") if sum(by_size[0]["bytes"].values()) >= 2**21 else (2**10, "KiB")
+    purposes = list(layers[0]["bytes"])
+
+    def cells(group: list[Entry]) -> list[str]:
+        sums = [sum(layer["bytes"][purpose] for layer in group) for purpose in purposes]
+        return [f"{nbytes / unit:,.1f}" if nbytes else "-" for nbytes in sums]
+
+    rows = [["layer", *(_HEADINGS.get(purpose, purpose) for purpose in purposes)]]
+    rows += [[name, *cells(group)] for name, group in (*groups, ("(all)", layers))]
+    title = f"By layer, in {unit_name}. Tensors that are not alive together share their bytes."
+    return f"{title}\n{table(rows, '<' + '>' * len(purposes))}"
+
+
+def _peak(peak: Entry, limit: int | None) -> str:
+    total = sum(peak["bytes"].values())
+    moment = (
+        f", in the {peak['phase']} pass of {peak['layer'] or 'the step'} ({peak['kernel']})" if peak["kernel"] else ""
+    )
+    rows = [["", name.replace("_", " "), size(n), f"{n / total:.0%}"] for name, n in peak["bytes"].items() if n]
+    alive = _tensors("Alive then", peak["tensors"], limit, lambda tensor: tensor["purpose"].replace("_", " "))
+    return f"At the peak{moment}:\n{table(rows, '<<>>')}\n\n{alive}"
+
+
+def _tensors(title: str, tensors: list[Entry], limit: int | None, remark: Callable[[Entry], str]) -> str:
+    if not tensors:
+        return ""
+    shown = sorted(tensors, key=lambda tensor: -tensor["bytes"])[:limit]
+    rows = [["", size(tensor["bytes"]), tensor["name"], remark(tensor)] for tensor in shown]
+    total = size(sum(tensor["bytes"] for tensor in tensors))
+    which = ". The largest:" if len(shown) < len(tensors) else ""
+    return f"{title}: {counted(len(tensors), 'tensor')}, {total}{which}\n{table(rows, '<><<')}"
+
+
+def _savings(optimizations: list[Entry]) -> str:
+    rows = [
+        ["", each["name"].replace("_", "-"), size(each["saved_bytes"]), "" if each["enabled"] else "(switched off)"]
+        for each in optimizations
+    ]
+    return f"What each optimization saves, given the others:\n{table(rows, '<<><')}"
+
+
+def _totals(report: Entry) -> str:
+    arena, bound, plain = report["arena_bytes"], report["lower_bound_bytes"], report["unoptimized_bytes"]
+    rows = [
+        ["", "unoptimized", size(plain), f"{plain / arena:.1f} times the arena"],
+        ["", "lower bound", size(bound), "the most bytes alive at once"],
+        ["", "arena", size(arena), f"{arena / bound - 1:.1%} over the lower bound"],
+        ["", "predicted peak", size(report["predicted_peak_rss_bytes"]), "the whole process, Python included"],
+    ]
+    return f"{_STEPS[report['step']]} at batch size {report['batch_size']}:\n{table(rows, '<<><')}"

@@ -1,0 +1,76 @@
+"""Random samples that any model accepts, for timing it without data."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nntrainer_py.compiler import Compiler, Mode, Step
+from nntrainer_py.engine import Array, pieces
+from nntrainer_py.program.kernels import CHECK_INDEX, GATHER, SOFTMAX_LOSS
+from nntrainer_py.program.program import Program
+from nntrainer_py.program.tensor import Shape, Storage
+from nntrainer_py.randomness import derive_key, random_bits, uniform
+
+_MOST_SAMPLES = 4
+
+
+class RandomBatch:
+    """Holds a few samples, and repeats them to fill a batch of any size."""
+
+    def __init__(self, compiler: Compiler, step: Step, seed: int) -> None:
+        program, graph = compiler.record(step), compiler.graph
+        limits = _index_limits(program)
+        count = max(1, min(_MOST_SAMPLES, step.batch_size // 2))
+        ports = graph.inputs if step.mode is Mode.PREDICT else graph.inputs + graph.labels
+        self._samples: list[Array] = []
+        for number, (port, tensor) in enumerate(zip(ports, program.batch, strict=True)):
+            key, shape = derive_key(seed, "bench", number), (count, *tensor.shape[1:])
+            if port.class_axis is not None and shape[1:] == port.shape:
+                self._samples.append(_one_hot(key, shape, port.class_axis + 1))
+            else:
+                self._samples.append(_draw(key, shape, limits.get(tensor.storage)))
+
+    def write(self, buffers: Sequence[Array]) -> None:
+        for buffer, samples in zip(buffers, self._samples, strict=True):
+            for first, sample in enumerate(samples):
+                buffer[first :: len(samples)] = sample
+
+
+def _index_limits(program: Program) -> dict[Storage, int]:
+    """What each storage must stay below, if a call checks it, or something made from it, as an index."""
+    limits: dict[Storage, int] = {}
+
+    def restrict(storage: Storage, limit: int) -> None:
+        limits[storage] = min(limit, limits.get(storage, limit))
+
+    for call in reversed(program.calls):
+        operands = call.inputs
+        if call.kernel is CHECK_INDEX:
+            restrict(operands["x"].storage, call.attributes["limit"])
+        elif call.kernel is GATHER:
+            restrict(operands["index"].storage, operands["x"].shape[0])
+        elif call.kernel is SOFTMAX_LOSS and "index" in operands:
+            restrict(operands["index"].storage, operands["x"].shape[-1])
+        for output in call.outputs.values():
+            for source in operands.values() if output.storage in limits else ():
+                restrict(source.storage, limits[output.storage])
+    return limits
+
+
+def _draw(key: int, shape: Shape, limit: int | None) -> Array:
+    """Values in (0, 1], which even a logarithm takes; or whole numbers below `limit`."""
+    samples = np.zeros(shape, np.float32)
+    for start, piece in pieces(samples):
+        positions = np.arange(start, start + piece.size).reshape(piece.shape)
+        if limit is None:
+            piece[...] = 1 - uniform(key, positions)
+        elif limit > 1:  # from 1, since a length of 0 would leave nothing to time
+            piece[...] = 1 + random_bits(key, positions) % (limit - 1)
+    return samples
+
+
+def _one_hot(key: int, shape: Shape, axis: int) -> Array:
+    classes = _draw(key, (*shape[:axis], 1, *shape[axis + 1 :]), shape[axis])
+    samples = np.zeros(shape, np.float32)
+    np.put_along_axis(samples, classes.astype(np.intp), 1, axis)
+    return samples

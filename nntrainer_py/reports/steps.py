@@ -1,0 +1,20 @@
+"""The steps that stand for a model where no data is at hand."""
+
+from math import prod
+
+from nntrainer_py.compiler import Compiler, Mode, Step
+
+
+def usual_steps(compiler: Compiler, batch_size: int) -> list[Step]:
+    """Training and then evaluation; or prediction alone, for a model that cannot train.
+
+    One class for each sample is taken as a one-hot row, the larger of its two forms. A class at each of many
+    positions is taken as indices, since one-hot labels of that size are seldom stored.
+    """
+    if not compiler.trains:
+        return [Step(Mode.PREDICT, batch_size)]
+    indexed = tuple(
+        label.class_axis is not None and prod(label.shape) > label.shape[label.class_axis]
+        for label in compiler.graph.labels
+    )
+    return [Step(Mode.TRAIN, batch_size, indexed), Step(Mode.EVALUATE, batch_size, indexed)]
