@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ from nntrainer_py.backends import MAX_THREADS, open_backend
 from nntrainer_py.backends.base import Backend
 from nntrainer_py.compiler import Compiler, Mode, Step
 from nntrainer_py.config import ModelSpec, apply_overrides, read_spec
-from nntrainer_py.config.spec import Value
+from nntrainer_py.config.spec import Section, Value
 from nntrainer_py.data import Dataset, Field, Schema, as_batch, open_dataset
 from nntrainer_py.data.settings import DataSettings
 from nntrainer_py.engine import Array, Engine
@@ -185,7 +185,7 @@ class Model:
 
     def _predictions(self, inputs: Any) -> Generator[list[Array], None, None]:
         """A batch at a time."""
-        with self._exclusive(), open_dataset(inputs, self._schema, labels_optional=True) as dataset:
+        with self._exclusive(), self._open_inputs(inputs) as dataset:
             for batch in dataset.batches(self.batch_size):
                 results = self._engine.run(Step(Mode.PREDICT, batch.size), batch.write)
                 yield [_without_leading_ones(output.copy()) for output in results.values()]
@@ -263,6 +263,15 @@ class Model:
         self._require_loss()
         if not self._compiler.trains:
             raise self._settings.error("the model has no optimizer, so it cannot train; add an [Optimizer] section")
+
+    def _open_inputs(self, inputs: Any) -> Dataset:
+        try:
+            return open_dataset(inputs, self._schema, labels_optional=True)
+        except Error:
+            if isinstance(inputs, Section) and "label_column" in inputs.values:
+                with suppress(Error):  # a table of exactly the inputs needs no such column
+                    return open_dataset(inputs, replace(self._schema, labels=()))
+            raise
 
     def _training_data(self, train: Any, valid: Any, opened: ExitStack) -> tuple[Dataset, Dataset | None]:
         if train is None:

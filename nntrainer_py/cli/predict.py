@@ -32,12 +32,13 @@ def run(args: Namespace) -> None:
         raise DataError("there is no data to predict on; give --data, or add a [test_set] to the config")
     if args.output and extension_of(args.output) not in (".csv", ".npy"):
         raise Error("the name of the output must end in .csv or .npy", Place(args.output))
+    if args.output:
+        refuse_to_overwrite(args.output, args, spec)
     model = open_trained_model(args, spec)
     with closing(model._predictions(spec.data["test_set"])) as batches:
         if not args.output:
             sys.stdout.writelines(csv_pieces(batches, model))
         elif extension_of(args.output) == ".csv":
-            refuse_to_overwrite(args.output, args, spec)
             with atomic_write(args.output, Error) as file:
                 file.writelines(piece.encode(errors="replace") for piece in csv_pieces(batches, model))
         else:
