@@ -1,7 +1,11 @@
+# The network of digits.ini in YAML. Both train to the same weights.
+#
+#     nntrainer-py train configs/digits.yaml
+
 model:
   loss: cross
   batch_size: 32
-  epochs: 12
+  epochs: 16
   validation_split: 0.2
   save_path: digits.bin
 
@@ -12,7 +16,7 @@ schedule:
   type: cosine
   max_learning_rate: 0.005
   min_learning_rate: 0.0001
-  decay_steps: 540
+  decay_steps: 720  # 16 epochs of 45 steps
 
 train_set:
   path: data/digits.csv
@@ -21,7 +25,12 @@ layers:
   - name: pixels
     type: input
     input_shape: [1, 8, 8]
-    scale: 0.0625
+    scale: 0.0625  # the values run from 0 to 16
+
+  # In training, moves some of the images by a pixel.
+  - name: shift
+    type: preprocess_translate
+    random_translate: 0.08
 
   - name: conv1
     type: conv2d
