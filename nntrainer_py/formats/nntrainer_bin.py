@@ -74,7 +74,12 @@ def read_bin(path: str, engine: Engine, resume: bool) -> int:
         with open(path, "rb") as file:
             tail = _read_tail(file, weights, Place(path))
             file.seek(0)
-            _check_finite(file, weights, Place(path))
+            for weight in weights:
+                _check_values(file, weight, "the weight", Place(path))
+            file.seek(len(_MARKER), os.SEEK_CUR)
+            for weight in tail.moments if resume else ():
+                _check_values(file, weight, "Adam's m of", Place(path))
+                _check_values(file, weight, "Adam's v of", Place(path), signed=False)
             file.seek(0)
             for weight in weights:
                 _read_into(file, engine.values_to_overwrite(weight))
@@ -122,11 +127,14 @@ def _read_tail(file: BinaryIO, weights: list[Weight], place: Place) -> _Tail:
     )
 
 
-def _check_finite(file: BinaryIO, weights: list[Weight], place: Place) -> None:
-    for weight in weights:
-        for start in range(0, nbytes := _nbytes([weight]), _CHUNK):
-            if not np.isfinite(np.frombuffer(file.read(min(_CHUNK, nbytes - start)), "<f4")).all():
-                raise WeightsError(f"the weight {weight.full_name} holds values that are not finite", place)
+def _check_values(file: BinaryIO, weight: Weight, what: str, place: Place, signed: bool = True) -> None:
+    """Read on through as many values as the weight has."""
+    for start in range(0, nbytes := _nbytes([weight]), _CHUNK):
+        values = np.frombuffer(file.read(min(_CHUNK, nbytes - start)), "<f4")
+        if not np.isfinite(values).all():
+            raise WeightsError(f"{what} {weight.full_name} holds values that are not finite", place)
+        if not signed and (values < 0).any():
+            raise WeightsError(f"{what} {weight.full_name} holds negative values", place)
 
 
 def _read_into(file: BinaryIO, array: Array) -> None:

@@ -56,6 +56,7 @@ def expand(sections: list[Section], settings: ModelSettings) -> tuple[list[Node]
     if settings.loss == "none":
         return nodes, outputs
     counts: Counter[str] = Counter()
+    places = {node: place for place, node in enumerate(nodes)}
     for position, node in enumerate(outputs):
         if not node.layer.takes_label:
             keys, replaces = _loss_for(node, settings)
@@ -63,7 +64,7 @@ def expand(sections: list[Section], settings: ModelSettings) -> tuple[list[Node]
             loss = outputs[position] = generate(f"{keys['type']}{counts[keys['type']]}", node, source, **keys)
             counts[keys["type"]] += 1
             if replaces:
-                nodes[nodes.index(node)] = loss
+                nodes[places[node]] = loss
             else:
                 nodes.append(loss)
     return nodes, outputs

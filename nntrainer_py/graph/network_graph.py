@@ -75,8 +75,9 @@ class NetworkGraph:
         values: dict[Node, Sequence[VarGrad]] = {}
         fed: dict[Node, list[VarGrad]] = {}
         for node in self.nodes:
-            layer, limit = node.layer, self.settings.clip_grad_by_norm
-            m.scope = Scope(node.name, self._owners[node], layer.trainable, limit or layer.clip_grad_by_norm)
+            layer, owner, limit = node.layer, self._owners[node], self.settings.clip_grad_by_norm
+            trainable = layer.trainable and owner.layer.trainable
+            m.scope = Scope(node.name, owner.name, trainable, layer.clip_grad_by_norm if limit is None else limit)
             if node.inputs:
                 inputs = _gather_inputs(node, values)
             else:
@@ -118,24 +119,24 @@ class NetworkGraph:
             raise self.settings.error(f"{key} must list each of these once: {', '.join(n.origin for n in nodes)}", key)
         return ordered
 
-    def _weight_owners(self) -> dict[Node, str]:
+    def _weight_owners(self) -> dict[Node, Node]:
         by_name = {node.name: node for node in self.nodes}
-        owners = {}
+        owners: dict[Node, Node] = {}
         for node in self.nodes:
             owner, seen = node, {node}
-            while (name := owner.layer.shared_from) and name != owner.name:
+            while owner not in owners and (name := owner.layer.shared_from) and name != owner.name:
                 if name not in by_name:
                     raise owner.layer.error(f"'{name}' is not a layer{suggestion(name, by_name)}", "shared_from")
                 if (owner := by_name[name]) in seen:
                     raise node.layer.error("shared_from leads round in a circle", "shared_from")
                 seen.add(owner)
-            owners[node] = owner.name
+            owners |= dict.fromkeys(seen, owners.get(owner, owner))
         return owners
 
     def _check_sharing(self) -> None:
         for weight in self.state.weights.values():
             if weight.saved and weight.layer not in weight.users:
-                layer = next(node.layer for node in self.nodes if node.name == weight.users[0])
+                layer = next(node.layer for node in self.nodes if node.name in weight.users)
                 raise layer.error(f"'{weight.layer}' has no weight '{weight.name}' to share", "shared_from")
 
 

@@ -52,11 +52,11 @@ class Layer(Configurable):
         "Without `input_layers`, this makes it an input of the model. With them it is only checked.",
         None,
     )
-    activation = Key(ACTIVATION, "Applied to its output.", "none")
+    activation = Key(ACTIVATION, "Applied to its output; of several, to the first.", "none")
     softmax_axis = Key(SOFTMAX_AXIS, "The axis over which a softmax activation sums.", "3")
     flatten = Key(BOOLEAN, "Flatten its output to 1:1:C*H*W.", "false")
     trainable = Key(BOOLEAN, "False freezes its weights. Derivatives still pass through.", "true")
-    shared_from = Key(NAME, "Use the weights of this layer.", None)
+    shared_from = Key(NAME, "Use the weights of this layer. If that one is frozen, so is this.", None)
     distribute = Key(BOOLEAN, "Apply it to each row of a 1:T:W input, with one set of weights.", "false")
     clip_grad_by_norm = Key(NON_NEGATIVE, "Limit on the joint norm of the gradients of all layers that set it.", "0")
 
@@ -69,7 +69,9 @@ class Layer(Configurable):
 
     def input_counts(self) -> tuple[int, int | None]:
         """The fewest and the most inputs that it takes."""
-        function: Any = type(self).forward
+        function: Any = getattr(type(self), "forward", None)
+        if function is None:
+            raise self.error(f"{type(self).__name__} must define forward(self, m, x)")
         most = function.__code__.co_argcount - 2  # after self and the Manager
         fewest = max(1, most - len(function.__defaults__ or ()))
         return fewest, None if function.__code__.co_flags & CO_VARARGS else most

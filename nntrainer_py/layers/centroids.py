@@ -22,13 +22,15 @@ class NearestCentroid(Layer):
     takes_label = True
 
     def forward(self, m: Manager, x: VarGrad) -> VarGrad:
+        if m.scope.trainable and m.scope.weights_of != m.scope.layer:
+            raise self.error("only one layer can gather shared means; give this one trainable = false", "shared_from")
         x, classes = ops.detach(as_rows(x)), self.num_class
         batch, features = x.shape[0], x.shape[3]
         stored_means = m.weight("map", (classes, features), "zeros", trainable=False)
         stored_counts = m.weight("num_samples", (classes, 1), "zeros", trainable=False)
         means, counts = stored_means, stored_counts
         members = self._membership(m, batch) if m.labelled else None
-        if members and m.training and self.trainable:
+        if members and m.training and m.scope.trainable:
             members = ops.permute(ops.reshape(members, (batch, classes)), (1, 0))
             totals = ops.add(ops.matmul(members, ops.reshape(x, (batch, features))), ops.multiply(means, counts))
             counts = ops.add(counts, ops.reduce_sum(members, (1,)))

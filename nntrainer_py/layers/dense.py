@@ -1,7 +1,7 @@
 """Dense layers and embeddings."""
 
 from nntrainer_py import ops
-from nntrainer_py.config.keys import COUNT, NAME, POSITIVE, SHAPE, Key
+from nntrainer_py.config.keys import COUNT, NAME, POSITIVE, SHAPE, Key, Kind, choice
 from nntrainer_py.layers.base import WeightedLayer, expect_shape, register_layer
 from nntrainer_py.program.manager import Manager
 from nntrainer_py.program.var_grad import VarGrad
@@ -49,8 +49,13 @@ class Embedding(WeightedLayer):
 class WeightLayer(WeightedLayer):
     """Outputs a tensor of weights, the same for each sample. As in nntrainer it has an input, which it ignores."""
 
-    dim = Key(SHAPE, "The shape of the tensor; by default that of the input.", None)
+    dim = Key(
+        Kind(SHAPE.expected, lambda text: SHAPE.parse(text.replace(",", ":"))),  # a list arrives with commas
+        "The shape of the tensor; by default that of the input.",
+        None,
+    )
     weight_name = Key(NAME, "Its name among the weights.", "weight")
+    tensor_dtype = Key(choice("fp32"), "The only type there is.", "fp32")
 
     def forward(self, m: Manager, x: VarGrad) -> VarGrad:
         shape = self.dim or x.shape[1:]

@@ -19,6 +19,8 @@ from nntrainer_py.ops.recurrence import FUSED_FUNCTIONS
 from nntrainer_py.program.manager import Manager, ShapeError
 from nntrainer_py.program.var_grad import VarGrad
 
+_MAX_UNROLLED_STEPS = 10_000  # each takes dozens of calls
+
 
 class _Weights(NamedTuple):
     weight_ih: VarGrad
@@ -173,6 +175,11 @@ class _Sequence(_Dropping):
     ) -> VarGrad:
         """The same recurrence step by step, for activations that the fused kernel does not have."""
         m, (batch, _, steps, _) = projected.manager, projected.shape
+        if steps > _MAX_UNROLLED_STEPS:
+            raise ShapeError(
+                f"with these activations it can run over {_MAX_UNROLLED_STEPS} steps at most, not {steps}; "
+                f"there is no limit for {', '.join(FUSED_FUNCTIONS)}"
+            )
         inputs = ops.split(projected, 2, [1] * steps)
         zeros = [ops.constant(m, 0, (batch, 1, 1, self.unit))] * self.state_count
         if lengths:

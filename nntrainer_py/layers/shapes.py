@@ -8,6 +8,8 @@ from nntrainer_py.layers.base import Layer, register_layer
 from nntrainer_py.program.manager import Manager, ShapeError
 from nntrainer_py.program.var_grad import VarGrad
 
+_MAX_PARTS = 100_000
+
 
 @register_layer("flatten")
 class Flatten(Layer):
@@ -71,6 +73,8 @@ class Split(Layer):
         count = self.split_number or size
         if size % count:
             raise ShapeError(f"axis {self.axis} has size {size}, which {count} parts do not divide")
+        if count > _MAX_PARTS:
+            raise ShapeError(f"it would give {count} outputs, but the limit is {_MAX_PARTS}; set split_number")
         return ops.split(x, self.axis, [size // count] * count)
 
 

@@ -33,6 +33,8 @@ class _Arena:
             start, end = self.span(storage)
             if start < 0 or end > self.nbytes:
                 raise PlanError(f"{storage.name} lies outside the arena")
+            if storage.home and start != self.offsets[storage.home]:
+                raise PlanError(f"the new value of {storage.name} is not where the next step looks for it")
             low, high = bisect_left(self.starts, start), bisect_left(self.starts, end)
             if low and self.span(self.intact[low - 1])[1] > start:
                 low -= 1

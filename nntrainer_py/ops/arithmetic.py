@@ -116,9 +116,11 @@ def _select(a: VarGrad, b: VarGrad | float, operation: str) -> VarGrad:
     m.emit(BINARY, y=y, a=a.value, b=other.value, operation=operation)
 
     def backward(dy: Tensor) -> None:
-        to_a = m.compute(BINARY, dy, a=a.value, b=y, operation="equal", scale=dy)
-        pass_back(a, to_a)
-        pass_back(other, m.compute(POINTWISE, dy, x=to_a, alpha=-1.0, add=dy))
+        # Not by equality with y: an operand that is computed again may differ in its last bit.
+        low, high = (a, other) if operation == "maximum" else (other, a)
+        to_other = m.compute(BINARY, dy, a=low.value, b=high.value, operation="less", scale=dy)
+        pass_back(other, to_other)
+        pass_back(a, m.compute(POINTWISE, dy, x=to_other, alpha=-1.0, add=dy))
 
     return m.track(y, (a, other), backward)
 

@@ -35,7 +35,9 @@ def reduce_max(x: VarGrad, axes: Collection[int] | None = None) -> VarGrad:
     m.emit(MAXIMUM, y=y, x=x.value)
 
     def backward(dy: Tensor) -> None:
-        is_largest, ties = m.compute(BINARY, x.value, a=x.value, b=y, operation="equal"), m.like(y)
+        # The maximum is found anew: an x that is computed again may differ from y in its last bit.
+        largest = m.compute(MAXIMUM, y, x=x.value)
+        is_largest, ties = m.compute(BINARY, x.value, a=x.value, b=largest, operation="equal"), m.like(y)
         m.emit(SUMS, total=ties, x=is_largest)
         m.emit(POINTWISE, y=m.grad(x), x=is_largest, scale=m.compute(BINARY, y, a=dy, b=ties))
 

@@ -161,11 +161,11 @@ class Manager:
             self.state.weights[scope.weights_of, name] = weight
         if weight.tensor.shape != shape:
             raise ShapeError(
-                f"its '{name}' is {spell(shape)}, but that of '{weight.users[0]}', "
+                f"its '{name}' is {spell(shape)}, but that of '{next(iter(weight.users))}', "
                 f"with which it shares weights, is {spell(weight.tensor.shape)}"
             )
         if scope.layer not in weight.users:
-            weight.users.append(scope.layer)
+            weight.users[scope.layer] = None
             if scope.layer == weight.layer or len(weight.users) == 1:  # the owner's settings hold
                 weight.initializer = (
                     named_initializer(initializer, shape) if isinstance(initializer, str) else initializer
@@ -174,7 +174,8 @@ class Manager:
                 weight.penalties = Penalties(l2, decay, scope.clip_norm)
         if weight not in self.weights:
             self.weights[weight] = VarGrad(self, weight.tensor, self.training and weight.trainable)
-        return self.weights[weight]
+        # A frozen layer adds nothing to the gradient of a weight that it shares with one that trains.
+        return self.weights[weight] if trainable and scope.trainable else VarGrad(self, weight.tensor)
 
     def table(self, name: str, shape: Shape, values: Initializer) -> VarGrad:
         """Constants that are computed once and never saved. They must not depend on the batch size."""

@@ -27,7 +27,7 @@ class Weight:
     trainable: bool = False
     saved: bool = True  # false for a table that the layer computes
     penalties: Penalties = field(default_factory=Penalties)
-    users: list[str] = field(default_factory=list)  # the layers that share it, in execution order
+    users: dict[str, None] = field(default_factory=dict)  # the layers that share it, in execution order
     slots: dict[str, Tensor] = field(default_factory=dict)  # the optimizer's state, which starts at zero
 
     @property
