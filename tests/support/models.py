@@ -1,0 +1,80 @@
+"""Small models, and their gradients."""
+
+import numpy as np
+
+import nntrainer_py as nn
+from nntrainer_py.backends import open_backend
+from nntrainer_py.backends.numpy import NumpyBackend
+from nntrainer_py.compiler import Mode, Step
+from nntrainer_py.data import as_batch
+from nntrainer_py.passes import Optimizations
+
+UNIT_SGD = {"type": "sgd", "learning_rate": 1}  # a step subtracts the gradient itself
+OPTIMIZED = Optimizations()
+
+
+def layer(type, name=None, **keys):
+    return {"type": type, "name": name, **keys}
+
+
+def spec_of(*layers, **settings):
+    spec = nn.ModelSpec(**{"optimizer": UNIT_SGD, **settings})
+    for keys in layers:
+        spec.add(**keys)
+    return spec
+
+
+def build(spec, backend="float64", optimizations=OPTIMIZED):
+    """A model whose dead memory is filled with NaN. `backend` may also be "float64", for numpy at that width."""
+    model = nn.Model(spec, NumpyBackend(8) if backend == "float64" else open_backend(backend, 1), optimizations)
+    model._engine.poison = True
+    return model
+
+
+def training_plan(model, batch_size=4):
+    return model._engine.plan(Step(Mode.TRAIN, batch_size))
+
+
+def step_with_outputs(model, inputs, labels):
+    """Train one step, and give its loss and its outputs."""
+    batch = as_batch(inputs, labels, model._schema)
+    results = model._engine.run(Step(Mode.TRAIN, batch.size, batch.indexed, keep_outputs=True), batch.write)
+    return results["loss"].item(), [array.copy() for name, array in results.items() if name != "loss"]
+
+
+def gradients(model, inputs, labels):
+    """What one step subtracts from each weight that trains."""
+    before = model.get_weights(trainable_only=True)
+    model.train_step(inputs, labels)
+    after = model.get_weights()
+    return {name: before[name] - after[name] for name in before}
+
+
+def assert_close(got, expected, tolerance, what=""):
+    """The error counts against the largest value, since that is how rounding spreads through a sum."""
+    expected = np.asarray(expected)
+    bound = tolerance * max(np.abs(expected).max(), 1e-2)
+    np.testing.assert_allclose(got, expected, rtol=0, atol=bound, equal_nan=False, err_msg=what)
+
+
+def assert_same_weights(model, reference, tolerance):
+    weights = model.get_weights()
+    for name, expected in reference.get_weights().items():
+        assert_close(weights[name], expected, tolerance, name)
+
+
+def assert_gradients_match_differences(model, inputs, labels, rng, step=1e-6):
+    """Along a random direction for each weight. The model must be in float64, with `UNIT_SGD`."""
+    start = model.get_weights()
+
+    def loss_with(name, values):
+        model.set_weights(start | {name: values})
+        model._engine.steps_done = 0  # for the same random draws
+        return model.train_step(inputs, labels)
+
+    for name, gradient in gradients(model, inputs, labels).items():
+        direction = rng.normal(size=gradient.shape)
+        direction /= np.linalg.norm(direction)
+        above, below = (loss_with(name, start[name] + sign * step * direction) for sign in (1, -1))
+        bound = 1e-6 * np.linalg.norm(gradient) + 1e-14 * (1 + abs(above)) / step
+        assert abs((above - below) / (2 * step) - np.vdot(gradient, direction)) <= bound, name
