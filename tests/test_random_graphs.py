@@ -2,16 +2,29 @@
 
 import os
 import random
+from functools import lru_cache
 
 import numpy as np
 import pytest
 from support.models import assert_close, assert_gradients_match_differences, assert_same_weights, build
-from support.random_graphs import LOSSES, PSEUDO_LOSSES, RECIPES, RandomGraph, train
+from support.random_graphs import RandomGraph, train
 
 from nntrainer_py.layers import LAYERS
 from nntrainer_py.passes import UNOPTIMIZED, Optimizations
 
-SEEDS = range(int(os.environ.get("RANDOM_GRAPHS", "60")))
+SEEDS = range(int(os.environ.get("RANDOM_GRAPHS", "64")))
+
+
+@lru_cache(64)
+def graph_for(seed):
+    return RandomGraph(seed)
+
+
+@lru_cache(64)
+def unoptimized_run(seed):
+    """The losses, and the trained model."""
+    model = build(graph_for(seed).spec, "float64", UNOPTIMIZED)
+    return train(model, graph_for(seed)), model
 
 
 def switches(seed):
@@ -22,15 +35,13 @@ def switches(seed):
 
 def test_all_types_of_layer_are_drawn():
     built_in = {name for name, kind in LAYERS.items() if kind.__module__.startswith("nntrainer_py.")}
-    assert {*RECIPES, *LOSSES, *PSEUDO_LOSSES} == built_in
+    assert {layer.word("type") for seed in range(64) for layer in graph_for(seed).spec.layers} == built_in
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize(("backend", "tolerance"), [("float64", 1e-10), ("native", 2e-4)], ids=["float64", "native"])
 def test_optimized_training_matches_unoptimized(seed, backend, tolerance):
-    graph = RandomGraph(seed)
-    reference = build(graph.spec, "float64", UNOPTIMIZED)
-    losses = train(reference, graph)
+    graph, (losses, reference) = graph_for(seed), unoptimized_run(seed)
     for optimizations in switches(seed):
         model = build(graph.spec, backend, optimizations)
         assert_close(train(model, graph), losses, tolerance, "losses")
