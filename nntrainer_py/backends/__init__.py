@@ -28,7 +28,8 @@ def open_backend(name: str, threads: int | None = None) -> Backend:
         from nntrainer_py.backends.native import NativeBackend
 
         try:
-            return NativeBackend(threads or available_threads())
+            processors = available_threads()
+            return NativeBackend(threads or processors, processors)
         except BackendError as error:
             if name == "native":
                 raise

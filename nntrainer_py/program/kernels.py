@@ -26,7 +26,7 @@ CHOICES = {
     "function": FUNCTIONS,
     "gate_function": FUNCTIONS,
     "operation": ("divide", "maximum", "minimum", "equal", "less"),
-    "method": ("patches", "planar", "depthwise", "winograd"),
+    "method": ("patches", "planar", "depthwise", "winograd2", "winograd4"),
     "pooling": ("max", "average", "padded_average"),
     "cell": ("rnn", "lstm", "gru", "gru_reset_before"),
     "curve": ("constant", "exponential", "step", "cosine", "linear", "count"),

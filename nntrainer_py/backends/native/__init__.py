@@ -1,6 +1,96 @@
-from nntrainer_py.backends.base import Backend
-from nntrainer_py.errors import BackendError
+"""The native backend. A step is one call into C, which replays the whole list with the GIL released."""
+
+import ctypes
+import os
+from bisect import bisect_left
+from itertools import accumulate
+
+import numpy as np
+
+from nntrainer_py.backends.base import Backend, Executable, Status, StepStopped
+from nntrainer_py.backends.native.abi import NATIVE_KERNELS, pack_arguments
+from nntrainer_py.backends.native.library import load_library
+from nntrainer_py.memory.plan import Plan
+from nntrainer_py.program.program import Target
+from nntrainer_py.program.tensor import Tensor
+
+_team_owner: int | None = None  # the process that has started OpenMP threads
 
 
-def NativeBackend(threads: int) -> Backend:
-    raise BackendError("this installation has no native kernels")
+def _usable_threads(wanted: int) -> int:
+    """OpenMP's threads do not survive a fork, and a child that waited for them would hang."""
+    global _team_owner
+    if wanted > 1 and _team_owner is None:
+        _team_owner = os.getpid()
+    return wanted if _team_owner == os.getpid() else 1
+
+
+class _Replay(Executable):
+    def __init__(self, plan: Plan, backend: "NativeBackend") -> None:
+        base = backend.arena.address
+
+        def address(tensor: Tensor) -> int:
+            return base + plan.offsets[tensor.storage] + 4 * tensor.offset
+
+        self._calls = calls = plan.program.calls
+        self._backend = backend
+        self._arena = backend.arena.bytes  # the addresses stay valid for as long as this is held
+        structs = [pack_arguments(call, address) if call.kernel in NATIVE_KERNELS else b"" for call in calls]
+        self._arguments = np.frombuffer(b"".join(structs), np.int64).copy()
+        starts = accumulate(map(len, structs), initial=self._arguments.__array_interface__["data"][0])
+        entries = [(NATIVE_KERNELS.get(call.kernel, 0), start) for call, start in zip(calls, starts, strict=False)]
+        self._table = np.array(entries, np.uintp).reshape(-1, 2)  # struct Call in replay.c
+        self._table_address: int = self._table.__array_interface__["data"][0]
+        self._done = ctypes.c_int64()
+        self._done_address = ctypes.addressof(self._done)
+
+        self._in_python = {}  # a user's activations
+        for position, call in enumerate(calls):
+            if call.kernel not in NATIVE_KERNELS:
+                from nntrainer_py.backends.numpy import NumpyCall
+
+                self._in_python[position] = NumpyCall(call, plan, backend)
+        self._breaks = list(self._in_python)
+
+    def run(self, start: int = 0, stop: int | None = None) -> None:
+        stop = len(self._calls) if stop is None else stop
+        for position in self._breaks[bisect_left(self._breaks, start) : bisect_left(self._breaks, stop)]:
+            self._replay(start, position, None)
+            self._in_python[position]()
+            start = position + 1
+        self._replay(start, stop, None)
+
+    def timed_run(self) -> list[float]:
+        from time import perf_counter
+
+        seconds = (ctypes.c_double * len(self._calls))()
+        start = 0
+        for position in (*self._breaks, len(self._calls)):
+            self._replay(start, position, ctypes.addressof(seconds) + 8 * start)
+            if position in self._in_python:
+                began = perf_counter()
+                self._in_python[position]()
+                seconds[position] = perf_counter() - began
+            start = position + 1
+        return list(seconds)
+
+    def _replay(self, start: int, stop: int, seconds: int | None) -> None:
+        first = self._table_address + start * self._table.strides[0]
+        threads = _usable_threads(self._backend.running_threads)
+        if status := self._backend.replay(first, stop - start, threads, seconds, self._done_address):
+            raise StepStopped(self._calls[start + self._done.value], Status(status))
+
+
+class NativeBackend(Backend):
+    name = "native"
+
+    def __init__(self, threads: int, processors: int | None = None, instruction_set: str | None = None) -> None:
+        """Work is divided for `threads`, which fixes the results. No more of them run than there are `processors`."""
+        super().__init__()
+        self.instruction_set, library = load_library(instruction_set)
+        self.replay = library.nntrainer_replay
+        self.running_threads = min(threads, processors or threads)
+        self.target = Target(threads)
+
+    def bind(self, plan: Plan) -> Executable:
+        return _Replay(plan, self)

@@ -1,0 +1,89 @@
+"""How a call looks in C. scripts/write_kernels_header.py writes csrc/kernels.h from this."""
+
+import struct
+import textwrap
+from collections.abc import Callable
+
+from nntrainer_py.backends.base import Status
+from nntrainer_py.program.kernels import (
+    CHOICES,
+    EPILOGUE_ATTRIBUTES,
+    EPILOGUE_INPUTS,
+    KERNELS,
+    PYTHON_FUNCTION,
+    Attribute,
+    Kernel,
+)
+from nntrainer_py.program.program import Call
+from nntrainer_py.program.tensor import MAX_RANK, Tensor
+
+NATIVE_KERNELS = {
+    kernel: number for number, kernel in enumerate(k for k in KERNELS.values() if k is not PYTHON_FUNCTION)
+}
+
+_TENSOR = struct.Struct(f"Pq{2 * MAX_RANK}q")  # data, rank, shape, strides
+_ABSENT = bytes(_TENSOR.size)
+_EPILOGUE = (*EPILOGUE_INPUTS, *EPILOGUE_ATTRIBUTES)
+
+
+def _own_fields(kernel: Kernel) -> list[str]:
+    names = (*kernel.outputs, *kernel.inputs, *kernel.attributes)
+    return [name for name in names if not (kernel.epilogue and name in _EPILOGUE)]
+
+
+def pack_arguments(call: Call, address: Callable[[Tensor], int]) -> bytes:
+    """The bytes of the call's struct."""
+    kernel = call.kernel
+    fields = []
+    for name in (*(_EPILOGUE if kernel.epilogue else ()), *_own_fields(kernel)):
+        if name in kernel.attributes:
+            value = CHOICES[name].index(call.attributes[name]) if name in CHOICES else call.attributes[name]
+            fields.append(struct.pack("d" if isinstance(kernel.attributes[name], float) else "q", value))
+        elif (tensor := call.tensors.get(name)) is None:
+            fields.append(_ABSENT)
+        else:
+            unused = (0,) * (MAX_RANK - len(tensor.shape))
+            fields.append(
+                _TENSOR.pack(address(tensor), len(tensor.shape), *tensor.shape, *unused, *tensor.strides, *unused)
+            )
+    return b"".join(fields)
+
+
+def _wrapped(text: str, indent: str, line_end: str = "") -> str:
+    return f"{line_end}\n".join(textwrap.wrap(text, 116, initial_indent=indent, subsequent_indent=indent))
+
+
+def _struct(name: str, fields: list[str], attributes: dict[str, Attribute], first: str = "") -> str:
+    runs: list[tuple[str, list[str]]] = []
+    for field in fields:
+        kind = "Tensor" if field not in attributes else "double" if isinstance(attributes[field], float) else "int64_t"
+        if not runs or runs[-1][0] != kind:
+            runs.append((kind, []))
+        runs[-1][1].append(field)
+    body = "\n".join(_wrapped(f"{kind} {', '.join(names)};", "    ") for kind, names in runs)
+    return f"typedef struct {{\n{first}{body}\n}} {name};"
+
+
+def header() -> str:
+    def enum(prefix: str, words: list[str]) -> str:
+        return "enum {\n" + _wrapped(", ".join(f"{prefix}_{word}".upper() for word in words), "    ") + "\n};"
+
+    def x_macro(name: str, entries: list[str]) -> str:
+        return f"#define {name}(X) \\\n" + _wrapped(" ".join(f"X({entry})" for entry in entries), "    ", " \\")
+
+    blocks = [
+        "// The arguments of each kernel. Written by scripts/write_kernels_header.py from program/kernels.py; do not edit.\n"
+        '// clang-format off\n#pragma once\n\n#include "tensor.h"',
+        enum("status", [status.name for status in Status]),
+        *(enum(name, list(words)) for name, words in CHOICES.items() if name != "gate_function"),
+        x_macro("EACH_FUNCTION", [f"FUNCTION_{word.upper()}" for word in CHOICES["function"]]),
+        x_macro("EACH_KERNEL", [kernel.name for kernel in NATIVE_KERNELS]),
+        _struct("Epilogue", list(_EPILOGUE), EPILOGUE_ATTRIBUTES),
+    ]
+    for kernel in NATIVE_KERNELS:
+        name = kernel.name.title().replace("_", "") + "Call"
+        definition = _struct(name, _own_fields(kernel), kernel.attributes, "    Epilogue epilogue;\n" * kernel.epilogue)
+        blocks.append(
+            f"{_wrapped(kernel.doc, '// ')}\n{definition}\nint run_{kernel.name}(const {name} *call, Team *team);"
+        )
+    return "\n\n".join(blocks) + "\n"

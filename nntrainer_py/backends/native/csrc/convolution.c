@@ -1,0 +1,71 @@
+#include "convolution.h"
+
+static Method *const correlators[] = {
+    [METHOD_PATCHES] = correlate_patches,     [METHOD_PLANAR] = correlate_planar,       [METHOD_DEPTHWISE] = correlate_depthwise,
+    [METHOD_WINOGRAD2] = correlate_winograd2, [METHOD_WINOGRAD4] = correlate_winograd4,
+};
+static Method *const gradients[] = {
+    [METHOD_PATCHES] = gradient_patches,     [METHOD_PLANAR] = gradient_planar,       [METHOD_DEPTHWISE] = gradient_depthwise,
+    [METHOD_WINOGRAD2] = gradient_winograd2, [METHOD_WINOGRAD4] = gradient_winograd4,
+};
+
+static Axis forward_axis(const Correlation *c, int axis, int64_t padding, int64_t stride, int64_t dilation) {
+    return (Axis){c->source->shape[axis], c->grid->shape[axis], c->filter->shape[axis], -padding, stride, dilation,
+                  c->source->stride[axis], c->grid->stride[axis], c->filter->stride[axis]};
+}
+
+static Correlation describe(const Tensor *source, const Tensor *grid, const Tensor *filter, int64_t groups) {
+    return (Correlation){source, grid, filter, .samples = source->shape[0], .groups = groups,
+                         .channels = source->shape[1] / groups, .filters = grid->shape[1] / groups,
+                         .channel_step = filter->stride[1], .filter_step = filter->stride[0],
+                         .group_step = filter->shape[0] / groups * filter->stride[0]};
+}
+
+// The three calls name their settings alike.
+#define APPLY_SETTINGS(c, call)                                                   \
+    c.h = forward_axis(&c, 2, call->top, call->stride_h, call->dilation_h);       \
+    c.w = forward_axis(&c, 3, call->left, call->stride_w, call->dilation_w);      \
+    c.blocks = BLOCKS_OF(call), c.epilogue = &call->epilogue, c.scratch = &call->scratch
+
+int run_convolve(const ConvolveCall *call, Team *team) {
+    Correlation c = describe(&call->x, &call->y, &call->w, call->groups);
+    APPLY_SETTINGS(c, call);
+    return correlators[call->method](&c, team);
+}
+
+int run_convolve_gradient(const ConvolveGradientCall *call, Team *team) {
+    Correlation c = describe(&call->x, &call->dy, &call->y, call->groups);
+    APPLY_SETTINGS(c, call);
+    return gradients[call->method](&c, team);
+}
+
+// Narrows `a` to the positions phase, phase + stride... of dx. Only the taps that land on those count,
+// and they read dy without a stride, last tap first.
+static void select_phase(Correlation *c, Axis *a, int64_t phase) {
+    const Axis whole = *a;
+    int64_t last = 0, spacing = 1;
+    while (spacing * whole.dilation % whole.stride) spacing++;
+    a->taps = 0;
+    for (int64_t tap = 0; tap < whole.taps; tap++)
+        if ((phase - source_index(&whole, 0, tap)) % whole.stride == 0) a->taps++, last = tap;
+    a->outputs = ceil_div(whole.outputs - phase, whole.stride);
+    a->origin = (phase - source_index(&whole, 0, last)) / whole.stride;
+    a->stride = 1, a->dilation = spacing * whole.dilation / whole.stride;
+    a->grid_step *= whole.stride, a->tap_step *= -spacing;
+    c->grid_start += phase * whole.grid_step, c->filter_start += last * whole.tap_step;
+}
+
+int run_convolve_backward(const ConvolveBackwardCall *call, Team *team) {
+    Correlation whole = describe(&call->dy, &call->y, &call->w, call->groups);
+    APPLY_SETTINGS(whole, call);
+    whole.channel_step = call->w.stride[0], whole.filter_step = call->w.stride[1];
+    for (int64_t row = 0; row < smaller(whole.h.stride, whole.h.outputs); row++)
+        for (int64_t column = 0; column < smaller(whole.w.stride, whole.w.outputs); column++) {
+            Correlation c = whole;
+            select_phase(&c, &c.h, row), select_phase(&c, &c.w, column);
+            if (!c.h.taps || !c.w.taps) c.h.taps = c.w.taps = 0;
+            const int status = correlators[call->method](&c, team);
+            if (status != STATUS_OK) return status;
+        }
+    return STATUS_OK;
+}

@@ -1,0 +1,57 @@
+// All three products of a convolution, described as one kind of problem. Python chooses the method.
+//
+//     grid[n, f, i, j] = sum over c, r, s of filter[f, c, r, s] * source[n, c, source_index(i, r), source_index(j, s)]
+//
+// Forward, the grid is y. Backward, the source is dy and the grid is dx, or with a stride, each of its
+// interleaved sub-grids in turn. For the gradient, the grid is dy and the filter is the unknown.
+#pragma once
+
+#include "product.h"
+
+typedef struct {
+    int64_t size, outputs, taps;  // of the source, the grid and the filter
+    int64_t origin, stride, dilation;
+    int64_t source_step, grid_step, tap_step;  // in memory
+} Axis;
+
+INLINE int64_t source_index(const Axis *a, int64_t output, int64_t tap) { return a->origin + output * a->stride + tap * a->dilation; }
+INLINE bool inside(const Axis *a, int64_t index) { return index >= 0 && index < a->size; }
+
+typedef struct {
+    int64_t begin, end;
+} Span;
+
+// The i in [0, count) for which start + i * step lies in [0, size). If there are none, begin equals end.
+INLINE Span span_inside(int64_t start, int64_t step, int64_t count, int64_t size) {
+    const int64_t begin = start >= 0 ? 0 : smaller(count, step == 1 ? -start : ceil_div(-start, step));
+    if (start + (count - 1) * step < size) return (Span){begin, count};
+    return (Span){begin, larger(begin, step == 1 ? size - start : ceil_div(size - start, step))};
+}
+
+typedef struct {
+    const Tensor *source, *grid, *filter;
+    Axis h, w;
+    int64_t grid_start, filter_start;
+    int64_t samples, groups, channels, filters;          // the last two within a group
+    int64_t channel_step, filter_step, group_step;  // in the filter's memory
+    Blocks blocks;
+    const Epilogue *epilogue;
+    const Tensor *scratch;
+} Correlation;
+
+INLINE int64_t grid_offset(const Correlation *c, int64_t sample, int64_t channel, int64_t row, int64_t column) {
+    return c->grid_start + sample * c->grid->stride[0] + channel * c->grid->stride[1] + row * c->h.grid_step + column * c->w.grid_step;
+}
+
+INLINE const float *source_plane(const Correlation *c, int64_t sample, int64_t channel) {
+    return c->source->data + sample * c->source->stride[0] + channel * c->source->stride[1];
+}
+
+INLINE int64_t tap_offset(const Correlation *c, int64_t row, int64_t column) {
+    return c->filter_start + row * c->h.tap_step + column * c->w.tap_step;
+}
+
+// Each method computes the grid, or the filter's gradient.
+typedef int Method(const Correlation *c, Team *team);
+Method correlate_patches, correlate_planar, correlate_depthwise, correlate_winograd2, correlate_winograd4;
+Method gradient_patches, gradient_planar, gradient_depthwise, gradient_winograd2, gradient_winograd4;

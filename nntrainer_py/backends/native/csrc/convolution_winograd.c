@@ -1,0 +1,232 @@
+// 3x3 convolution without stride, with up to four times fewer products. Channels lie last in the images.
+//
+// The grid is cut into tiles of m x m pixels. After the transforms, each of a tile's (m + 2)^2 positions is a
+// matrix product of its own. Everything is transformed a block at a time, so the scratch is bounded, and the
+// filters need no transformed copy.
+#include "convolution.h"
+#include "epilogue.h"
+#include "winograd.h"
+
+enum { MOST_POSITIONS = WIDEST_TILE * WIDEST_TILE, FILTER_ROWS = 16, OUTPUT_CHANNELS = 128 };
+
+// A matrix for each position. The step between them is no power of two, or they would share cache sets.
+typedef struct {
+    int64_t offset, step;
+} Stack;
+
+typedef struct {
+    const Correlation *c;
+    int m;
+    int64_t positions, tile_rows, tile_columns, tiles;
+    int64_t channel_pitch, filter_pitch;  // of a row in the stacks
+    Stack inputs, filters, products;      // for the gradient, `filters` holds dy
+    int64_t per_slot, first_filter, filter_count;
+    bool keeps_inputs;
+    float *scratch, *zeros, *partials;
+} Winograd;
+
+static Stack reserve_stack(const Winograd *w, int64_t *used, int64_t size) {
+    const int64_t step = round_up(size, 2 * LINE) + LINE;
+    return (Stack){reserve(used, w->positions * step), step};
+}
+
+static Winograd cut_into_tiles(const Correlation *c, int m) {
+    Winograd w = {c, m, (m + 2) * (m + 2), ceil_div(c->h.outputs, m), ceil_div(c->w.outputs, m), .scratch = c->scratch->data};
+    w.tiles = c->samples * w.tile_rows * w.tile_columns;
+    w.filter_pitch = round_up(c->blocks.columns, LINE);
+    return w;
+}
+
+typedef struct {
+    int64_t sample, row, column;  // of its first pixel
+} Tile;
+
+INLINE Tile tile_at(const Winograd *w, int64_t index) {
+    const int64_t line = index / w->tile_columns;
+    return (Tile){line / w->tile_rows, line % w->tile_rows * w->m, index % w->tile_columns * w->m};
+}
+
+// Each position becomes a matrix (tiles, channels).
+INLINE void transform_inputs(int m, const Winograd *w, float *target, int64_t first_tile, int64_t tiles, int64_t first_channel, int64_t channels) {
+    const Correlation *c = w->c;
+    for (int64_t t = 0; t < tiles; t++, target += w->channel_pitch) {
+        const Tile tile = tile_at(w, first_tile + t);
+        const float *image = source_plane(c, tile.sample, first_channel), *cells[MOST_POSITIONS];
+        for (int r = 0; r < m + 2; r++)
+            UNROLLED for (int s = 0; s < m + 2; s++) {
+                const int64_t row = source_index(&c->h, tile.row, r), column = source_index(&c->w, tile.column, s);
+                cells[r * (m + 2) + s] = inside(&c->h, row) && inside(&c->w, column) ? image + row * c->h.source_step + column * c->w.source_step : w->zeros;
+            }
+        EACH_VECTOR(i, n, channels, transform_square(m, BT, target + i, w->inputs.step, (Square){cells, .offset = i}, n););
+    }
+}
+
+// Forward and backward.
+
+// Each position becomes panels (channels, filters). A task does a few channels of one panel.
+INLINE void transform_filters(int m, const Winograd *w, int64_t task) {
+    const Correlation *c = w->c;
+    const int64_t pieces = ceil_div(c->channels, FILTER_ROWS), panels = ceil_div(w->filter_count, TILE_COLUMNS);
+    const bool by_rows = c->filter_step == 1;  // so that successive tasks read on through memory
+    const int64_t channel = (by_rows ? task / panels : task % pieces) * FILTER_ROWS, filter = (by_rows ? task % panels : task / pieces) * TILE_COLUMNS;
+    const int64_t channels = smaller(FILTER_ROWS, c->channels - channel), filters = smaller(TILE_COLUMNS, w->filter_count - filter);
+    const float *corner = c->filter->data + channel * c->channel_step + (w->first_filter + filter) * c->filter_step;
+    _Alignas(64) float taps[TAPS * TAPS][FILTER_ROWS * TILE_COLUMNS + LINE];
+    for (int tap = 0; tap < TAPS * TAPS; tap++)
+        pack_panels(taps[tap], FILTER_ROWS, corner + tap_offset(c, tap / TAPS, tap % TAPS), c->channel_step, c->filter_step, channels, filters);
+    float *target = w->scratch + w->filters.offset + panel_offset(c->channels, channel, filter);
+    for (int64_t row = 0; row < channels * TILE_COLUMNS; row += TILE_COLUMNS)
+        for (int64_t i = row; i < row + filters; i += LANES)
+            transform_square(m, G, target + i, w->filters.step, (Square){.first = taps[0] + i, .step = sizeof taps[0] / sizeof(float)}, LANES);
+}
+
+INLINE void write_tile(int m, const Winograd *w, const float *products, Tile tile) {
+    const Correlation *c = w->c;
+    const int64_t rows = smaller(m, c->h.outputs - tile.row), columns = smaller(m, c->w.outputs - tile.column);
+    _Alignas(64) float pixels[4 * 4][OUTPUT_CHANNELS];
+    for (int64_t first = 0; first < w->filter_count; first += OUTPUT_CHANNELS) {
+        const int64_t count = smaller(OUTPUT_CHANNELS, w->filter_count - first), channel = w->first_filter + first;
+        for (int64_t i = 0; i < count; i += LANES)
+            transform_square(m, AT, pixels[0] + i, OUTPUT_CHANNELS, (Square){.first = products + first + i, .step = w->products.step}, LANES);
+        Stages stages = stages_at(c->epilogue, 1, -1, 0);
+        stages.scale = at(stages.scale, channel), stages.bias = at(stages.bias, channel);
+        for (int r = 0; r < rows; r++)
+            for (int s = 0; s < columns; s++) {
+                const int64_t offset = grid_offset(c, tile.sample, channel, tile.row + r, tile.column + s);
+                stages.add = at(c->epilogue->add.data, offset), stages.gate = at(c->epilogue->gate.data, offset);
+                finish_row(c->grid->data + offset, pixels[r * m + s], count, &stages);
+            }
+    }
+}
+
+INLINE void correlate_tiles(int m, const Winograd *w, int64_t task, int thread) {
+    const Correlation *c = w->c;
+    const int64_t first = task * c->blocks.rows, tiles = smaller(c->blocks.rows, w->tiles - first);
+    float *slot = w->scratch + (w->keeps_inputs ? task : thread) * w->per_slot;
+    float *inputs = slot + w->inputs.offset, *products = slot + w->products.offset;
+    if (!w->keeps_inputs || !w->first_filter) transform_inputs(m, w, inputs, first, tiles, 0, c->channels);
+    for (int64_t i = 0; i < w->positions; i++)
+        multiply((Matrix){products + i * w->products.step, w->filter_pitch, 1}, (Matrix){inputs + i * w->inputs.step, w->channel_pitch, 1},
+                 w->scratch + w->filters.offset + i * w->filters.step, tiles, c->channels, round_up(w->filter_count, LANES), false);
+    for (int64_t t = 0; t < tiles; t++) write_tile(m, w, products + t * w->filter_pitch, tile_at(w, first + t));
+}
+
+static void filters_task(const void *context, int64_t task, int thread) {
+    (void)thread;
+    const Winograd *w = context;
+    w->m == 2 ? transform_filters(2, w, task) : transform_filters(4, w, task);
+}
+
+static void tiles_task(const void *context, int64_t task, int thread) {
+    const Winograd *w = context;
+    w->m == 2 ? correlate_tiles(2, w, task, thread) : correlate_tiles(4, w, task, thread);
+}
+
+// The threads share the transform of `blocks.columns` filters, and a task takes `blocks.rows` tiles through them.
+static int correlate(const Correlation *c, int m, Team *team) {
+    Winograd w = cut_into_tiles(c, m);
+    w.channel_pitch = round_up(c->channels, LINE);
+    w.inputs = reserve_stack(&w, &w.per_slot, c->blocks.rows * w.channel_pitch);
+    w.products = reserve_stack(&w, &w.per_slot, c->blocks.rows * w.filter_pitch);
+    int64_t used = w.per_slot * team_size(team);
+    w.filters = reserve_stack(&w, &used, panels_size(c->channels, c->blocks.columns));
+    const int64_t zeros = reserve(&used, c->channels), tasks = ceil_div(w.tiles, c->blocks.rows);
+    if (!fit(used, c->scratch)) return STATUS_SHORT_SCRATCH;
+    fill_row(w.zeros = w.scratch + zeros, 0, c->channels);
+    w.keeps_inputs = tasks <= team_size(team);  // then they are transformed once, and not for each block of filters
+
+    for (; w.first_filter < c->filters; w.first_filter += c->blocks.columns) {
+        w.filter_count = smaller(c->blocks.columns, c->filters - w.first_filter);
+        parallel_for(team, ceil_div(c->channels, FILTER_ROWS) * ceil_div(w.filter_count, TILE_COLUMNS), filters_task, &w);
+        parallel_for(team, tasks, tiles_task, &w);
+    }
+    return STATUS_OK;
+}
+
+int correlate_winograd2(const Correlation *c, Team *team) { return correlate(c, 2, team); }
+int correlate_winograd4(const Correlation *c, Team *team) { return correlate(c, 4, team); }
+
+// The gradient.
+
+// Each position becomes panels (tiles, filters).
+INLINE void transform_derivatives(int m, const Winograd *w, float *panels, int64_t first_tile, int64_t tiles, int64_t first_filter, int64_t filters) {
+    const Correlation *c = w->c;
+    for (int64_t t = 0; t < tiles; t++) {
+        const Tile tile = tile_at(w, first_tile + t);
+        const float *cells[MOST_POSITIONS];
+        for (int r = 0; r < m; r++)
+            UNROLLED for (int s = 0; s < m; s++) {
+                const bool is_inside = tile.row + r < c->h.outputs && tile.column + s < c->w.outputs;
+                cells[r * m + s] = is_inside ? c->grid->data + grid_offset(c, tile.sample, first_filter, tile.row + r, tile.column + s) : w->zeros;
+            }
+        EACH_VECTOR(i, n, filters, transform_square(m, A, panels + panel_offset(tiles, t, i), w->filters.step, (Square){cells, .offset = i}, n););
+    }
+}
+
+// One channel's nine rows of the gradient, finished or as a partial sum.
+INLINE void write_taps(int m, const Winograd *w, const float *products, int64_t part, int64_t start, int64_t filters) {
+    const Correlation *c = w->c;
+    _Alignas(64) float taps[TAPS * TAPS][OUTPUT_CHANNELS];
+    for (int64_t first = 0; first < filters; first += OUTPUT_CHANNELS) {
+        const int64_t count = smaller(OUTPUT_CHANNELS, filters - first);
+        for (int64_t i = 0; i < count; i += LANES)
+            transform_square(m, GT, taps[0] + i, OUTPUT_CHANNELS, (Square){.first = products + first + i, .step = w->products.step}, LANES);
+        for (int tap = 0; tap < TAPS * TAPS; tap++) {
+            const int64_t offset = start + first + tap_offset(c, tap / TAPS, tap % TAPS);
+            const Stages stages = stages_at(c->epilogue, 0, 0, offset);
+            if (c->blocks.parts == 1)
+                finish_row(c->filter->data + offset, taps[tap], count, &stages);
+            else
+                gather_row(w->partials + part * TAPS * TAPS * c->channels * c->filters + offset, taps[tap], 1, count);
+        }
+    }
+}
+
+INLINE void gradient_block(int m, const Winograd *w, int64_t task, int thread) {
+    const Correlation *c = w->c;
+    const Blocks blocks = c->blocks;
+    const int64_t filter_blocks = ceil_div(c->filters, blocks.columns), channel_blocks = ceil_div(c->channels, blocks.rows);
+    const int64_t filter = task % filter_blocks * blocks.columns, filters = smaller(blocks.columns, c->filters - filter);
+    const int64_t channel = task / filter_blocks % channel_blocks * blocks.rows, channels = smaller(blocks.rows, c->channels - channel);
+    const int64_t part = task / filter_blocks / channel_blocks;
+    const int64_t begin = w->tiles * part / blocks.parts, end = w->tiles * (part + 1) / blocks.parts;
+    float *slot = w->scratch + thread * w->per_slot;
+    float *inputs = slot + w->inputs.offset, *derivatives = slot + w->filters.offset, *products = slot + w->products.offset;
+    for (int64_t first = begin; first < end; first += blocks.depth) {
+        const int64_t tiles = smaller(blocks.depth, end - first);
+        transform_inputs(m, w, inputs, first, tiles, channel, channels);
+        transform_derivatives(m, w, derivatives, first, tiles, filter, filters);
+        for (int64_t i = 0; i < w->positions; i++)
+            multiply((Matrix){products + i * w->products.step, w->filter_pitch, 1}, (Matrix){inputs + i * w->inputs.step, 1, w->channel_pitch},
+                     derivatives + i * w->filters.step, channels, tiles, round_up(filters, LANES), first > begin);
+    }
+    for (int64_t i = 0; i < channels; i++) write_taps(m, w, products + i * w->filter_pitch, part, (channel + i) * c->channel_step + filter, filters);
+}
+
+static void gradient_task(const void *context, int64_t task, int thread) {
+    const Winograd *w = context;
+    w->m == 2 ? gradient_block(2, w, task, thread) : gradient_block(4, w, task, thread);
+}
+
+// A task owns `blocks.rows` channels by `blocks.columns` filters, and sums a part of the tiles, `blocks.depth` at a time.
+static int gradient(const Correlation *c, int m, Team *team) {
+    const Blocks blocks = c->blocks;
+    Winograd w = cut_into_tiles(c, m);
+    w.channel_pitch = round_up(blocks.rows, 2 * LINE) + LINE;  // strips run down its columns
+    w.inputs = reserve_stack(&w, &w.per_slot, blocks.depth * w.channel_pitch);
+    w.filters = reserve_stack(&w, &w.per_slot, panels_size(blocks.depth, blocks.columns));
+    w.products = reserve_stack(&w, &w.per_slot, blocks.rows * w.filter_pitch);
+    int64_t used = w.per_slot * team_size(team);
+    const int64_t size = leading_size(c->filter, 4), widest = larger(blocks.rows, blocks.columns);
+    const int64_t zeros = reserve(&used, widest), partials = reserve(&used, blocks.parts > 1 ? blocks.parts * size : 0);
+    if (!fit(used, c->scratch) || blocks.parts > w.tiles) return STATUS_SHORT_SCRATCH;
+    fill_row(w.zeros = w.scratch + zeros, 0, widest);
+    w.partials = w.scratch + partials;
+
+    parallel_for(team, blocks.parts * ceil_div(c->channels, blocks.rows) * ceil_div(c->filters, blocks.columns), gradient_task, &w);
+    if (blocks.parts > 1) finish_parts(c->epilogue, c->filter, w.partials, c->filter->stride, size, blocks.parts, team);
+    return STATUS_OK;
+}
+
+int gradient_winograd2(const Correlation *c, Team *team) { return gradient(c, 2, team); }
+int gradient_winograd4(const Correlation *c, Team *team) { return gradient(c, 4, team); }

@@ -1,0 +1,84 @@
+#include "epilogue.h"
+
+#include "functions.h"
+
+INLINE void finish_with(int64_t function, float *y, const float *r, int64_t count, const Stages *stages) {
+    const Stages s = *stages;
+    EACH_VECTOR(i, n, count, {
+        vec z = load_n(r + i, n);
+        z = (s.scale ? z * load_n(s.scale + i, n) : z) * s.alpha + s.shift;
+        if (s.bias) z += load_n(s.bias + i, n);
+        if (s.add) z += load_n(s.add + i, n);
+        z = s.gate ? z * function_slope(function, load_n(s.gate + i, n), s.parameter) : function_value(function, z, s.parameter);
+        store_n(y + i, z, n);
+    });
+}
+
+// A function for each, so that the cheap ones do not pay for the registers of the others.
+#define DEFINE(function)                                                                          \
+    static void finish_##function(float *y, const float *r, int64_t count, const Stages *stages) { \
+        finish_with(function, y, r, count, stages);                                               \
+    }
+EACH_FUNCTION(DEFINE)
+
+void finish_row(float *y, const float *r, int64_t count, const Stages *stages) {
+#define ENTRY(function) finish_##function,
+    static void (*const finishers[])(float *, const float *, int64_t, const Stages *) = {EACH_FUNCTION(ENTRY)};
+    finishers[stages->function](y, r, count, stages);
+}
+
+void finish_strided_row(float *y, int64_t stride, const float *r, int64_t count, const Stages *stages) {
+    enum { PIECE = 256 };
+    if (stride == 1) {
+        finish_row(y, r ? r : y, count, stages);
+        return;
+    }
+    float result[PIECE], add[PIECE], gate[PIECE];
+    for (int64_t i = 0; i < count; i += PIECE) {
+        const int64_t n = smaller(PIECE, count - i);
+        Stages piece = *stages;
+        piece.scale = at(stages->scale, i), piece.bias = at(stages->bias, i);
+        piece.add = contiguous(at(stages->add, i * stride), stride, n, add);
+        piece.gate = contiguous(at(stages->gate, i * stride), stride, n, gate);
+        finish_row(result, r ? r + i : contiguous(y + i * stride, stride, n, result), n, &piece);
+        scatter_row(y + i * stride, stride, result, n);
+    }
+}
+
+Stages stages_at(const Epilogue *e, int channel_axis, int64_t channel, int64_t offset) {
+    Stages stages = {e->function, (float)e->parameter, (float)e->alpha, .add = at(e->add.data, offset), .gate = at(e->gate.data, offset)};
+    const int64_t scale_stride = e->scale.stride[channel_axis], bias_stride = e->bias.stride[channel_axis];
+    if (channel < 0 && scale_stride)
+        stages.scale = e->scale.data;
+    else if (e->scale.data)
+        stages.alpha *= e->scale.data[channel * scale_stride];
+    if (channel < 0 && bias_stride)
+        stages.bias = e->bias.data;
+    else if (e->bias.data)
+        stages.shift = e->bias.data[channel * bias_stride];
+    return stages;
+}
+
+typedef struct {
+    float *partials;
+    int64_t size, parts;
+} Partials;
+
+enum { SUMMED_PER_TASK = 4096 };
+
+static void sum_partials(const void *context, int64_t task, int thread) {
+    (void)thread;
+    const Partials *p = context;
+    float *sum = p->partials + task * SUMMED_PER_TASK;
+    for (int64_t part = 1; part < p->parts; part++)
+        add_row(sum, sum + part * p->size, smaller(SUMMED_PER_TASK, p->size - task * SUMMED_PER_TASK));
+}
+
+void finish_parts(const Epilogue *epilogue, const Tensor *y, float *partials, const int64_t *strides, int64_t size,
+                  int64_t parts, Team *team) {
+    parallel_for(team, ceil_div(size, SUMMED_PER_TASK), sum_partials, &(Partials){partials, size, parts});
+    PointwiseCall call = {*epilogue, *y, *y};
+    call.x.data = partials;
+    memcpy(call.x.stride, strides, sizeof *strides * (size_t)y->rank);
+    run_pointwise(&call, team);
+}

@@ -1,0 +1,25 @@
+// The epilogue of program/kernels.py, on one row of results.
+#pragma once
+
+#include "kernels.h"
+
+// y = function(z), or z * function'(gate), for z = alpha * r * scale + shift + bias + add. Absent rows are NULL.
+typedef struct {
+    int64_t function;
+    float parameter, alpha, shift;
+    const float *scale, *bias, *add, *gate;
+} Stages;
+
+// y may be r, or any row of the stages.
+void finish_row(float *y, const float *r, int64_t count, const Stages *stages);
+
+// The same, where y, add and gate have gaps. Without r, it finishes y in place.
+void finish_strided_row(float *y, int64_t stride, const float *r, int64_t count, const Stages *stages);
+
+// The stages for a row of a product's y at `offset`, along which the channel stays `channel`. If `channel` is
+// negative, the row runs along the channels from 0; scale and bias must then have stride 1 or 0 on that axis.
+Stages stages_at(const Epilogue *epilogue, int channel_axis, int64_t channel, int64_t offset);
+
+// y = the epilogue of the sum of `parts` partial results. Each is `size` floats, viewed with `strides` like y.
+void finish_parts(const Epilogue *epilogue, const Tensor *y, float *partials, const int64_t *strides, int64_t size,
+                  int64_t parts, Team *team);

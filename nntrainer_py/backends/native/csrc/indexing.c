@@ -1,0 +1,89 @@
+// Kernels that index by data, and the checks that can stop a step.
+#include "kernels.h"
+#include "walk.h"
+
+typedef struct {
+    float limit, ignored;
+    bool whole;
+} Range;
+
+static Tensor without_repeats(const Tensor *t) {
+    Tensor distinct = *t;
+    for (int axis = 0; axis < t->rank; axis++)
+        if (!t->stride[axis]) distinct.shape[axis] = 1;
+    return distinct;
+}
+
+// Without a range, whether all values are finite.
+static bool all_valid(const Tensor *t, const Range *range) {
+    const Tensor distinct = without_repeats(t);
+    const int64_t last = t->rank - 1, rows = leading_size(&distinct, last);
+    for (int64_t row = 0; row < rows; row++) {
+        const float *values = t->data + leading_offset(&distinct, last, row);
+        for (int64_t i = 0; i < distinct.shape[last]; i++) {
+            const float x = values[i * t->stride[last]];
+            if (!range ? !isfinite(x) : x != range->ignored && !(x >= 0 && x < range->limit && (!range->whole || x == floorf(x))))
+                return false;
+        }
+    }
+    return true;
+}
+
+int run_check_finite(const CheckFiniteCall *call, Team *team) {
+    (void)team;
+    return all_valid(&call->x, NULL) ? STATUS_OK : STATUS_NOT_FINITE;
+}
+
+int run_check_index(const CheckIndexCall *call, Team *team) {
+    (void)team;
+    return all_valid(&call->x, &(Range){(float)call->limit, (float)call->ignored, true}) ? STATUS_OK : STATUS_BAD_INDEX;
+}
+
+// Gather and scatter walk over the smaller operand, the indices, and the table at index 0.
+
+enum { SMALL, INDEX, TABLE };
+
+typedef struct {
+    int64_t index_stride;
+    bool scatters;
+} Lookup;
+
+static void lookup_chunk(const void *context, Chunk *chunk) {
+    const Lookup *lookup = context;
+    const Walk *walk = chunk->walk;
+    const int64_t *small_stride = &walk->stride[SMALL][walk->rank - 2], *index_stride = &walk->stride[INDEX][walk->rank - 2];
+    const int64_t *table_stride = &walk->stride[TABLE][walk->rank - 2];
+    const bool whole_rows = small_stride[1] == 1 && index_stride[1] == 0 && table_stride[1] == 1;
+    for (int64_t row = 0; row < chunk->rows; row++) {
+        float *small = walk->data[SMALL] + chunk->offset[SMALL] + row * small_stride[0];
+        float *table = walk->data[TABLE] + chunk->offset[TABLE] + row * table_stride[0];
+        const float *index = walk->data[INDEX] + chunk->offset[INDEX] + row * index_stride[0];
+        for (int64_t i = 0; i < (whole_rows ? 1 : chunk->columns); i++) {
+            float *entry = table + (int64_t)index[i * index_stride[1]] * lookup->index_stride + i * table_stride[1];
+            if (whole_rows && lookup->scatters)
+                add_row(entry, small, chunk->columns);
+            else if (whole_rows)
+                gather_row(small, entry, 1, chunk->columns);
+            else if (lookup->scatters)
+                *entry += small[i * small_stride[1]];
+            else
+                small[i * small_stride[1]] = *entry;
+        }
+    }
+}
+
+static int look_up(const Tensor *small, const Tensor *index, const Tensor *table, bool scatters, Team *team) {
+    // The limit may round up as a float, but then no float lies between it and the true size.
+    if (!all_valid(index, &(Range){(float)table->shape[0], NAN, false})) return STATUS_BAD_INDEX;
+    Tensor first_entry = {.data = table->data};
+    memcpy(first_entry.stride, table->stride + 1, sizeof *table->stride * (MAX_RANK - 1));
+    WALK(team, lookup_chunk, (&(Lookup){table->stride[0], scatters}), small, index, &first_entry);
+    return STATUS_OK;
+}
+
+int run_gather(const GatherCall *call, Team *team) { return look_up(&call->y, &call->index, &call->x, false, team); }
+
+int run_scatter(const ScatterCall *call, Team *team) {
+    run_fill(&(FillCall){.y = without_repeats(&call->y)}, team);
+    return look_up(&call->x, &call->index, &call->y, true, NULL);  // alone, since indices may repeat
+}

@@ -1,0 +1,292 @@
+// The arguments of each kernel. Written by scripts/write_kernels_header.py from program/kernels.py; do not edit.
+// clang-format off
+#pragma once
+
+#include "tensor.h"
+
+enum {
+    STATUS_OK, STATUS_NOT_FINITE, STATUS_BAD_INDEX, STATUS_SHORT_SCRATCH
+};
+
+enum {
+    FUNCTION_NONE, FUNCTION_RELU, FUNCTION_LEAKY_RELU, FUNCTION_RELU6, FUNCTION_HARD_SIGMOID, FUNCTION_SIGMOID,
+    FUNCTION_TANH, FUNCTION_SOFTPLUS, FUNCTION_ELU, FUNCTION_SELU, FUNCTION_EXP, FUNCTION_SQRT, FUNCTION_TAN,
+    FUNCTION_FLOOR, FUNCTION_SWISH, FUNCTION_HARD_SWISH, FUNCTION_MISH, FUNCTION_GELU, FUNCTION_TANH_GELU,
+    FUNCTION_SIGMOID_GELU, FUNCTION_LOG, FUNCTION_SIN, FUNCTION_COS, FUNCTION_ABS, FUNCTION_ERF, FUNCTION_POW
+};
+
+enum {
+    OPERATION_DIVIDE, OPERATION_MAXIMUM, OPERATION_MINIMUM, OPERATION_EQUAL, OPERATION_LESS
+};
+
+enum {
+    METHOD_PATCHES, METHOD_PLANAR, METHOD_DEPTHWISE, METHOD_WINOGRAD2, METHOD_WINOGRAD4
+};
+
+enum {
+    POOLING_MAX, POOLING_AVERAGE, POOLING_PADDED_AVERAGE
+};
+
+enum {
+    CELL_RNN, CELL_LSTM, CELL_GRU, CELL_GRU_RESET_BEFORE
+};
+
+enum {
+    CURVE_CONSTANT, CURVE_EXPONENTIAL, CURVE_STEP, CURVE_COSINE, CURVE_LINEAR, CURVE_COUNT
+};
+
+#define EACH_FUNCTION(X) \
+    X(FUNCTION_NONE) X(FUNCTION_RELU) X(FUNCTION_LEAKY_RELU) X(FUNCTION_RELU6) X(FUNCTION_HARD_SIGMOID) \
+    X(FUNCTION_SIGMOID) X(FUNCTION_TANH) X(FUNCTION_SOFTPLUS) X(FUNCTION_ELU) X(FUNCTION_SELU) X(FUNCTION_EXP) \
+    X(FUNCTION_SQRT) X(FUNCTION_TAN) X(FUNCTION_FLOOR) X(FUNCTION_SWISH) X(FUNCTION_HARD_SWISH) X(FUNCTION_MISH) \
+    X(FUNCTION_GELU) X(FUNCTION_TANH_GELU) X(FUNCTION_SIGMOID_GELU) X(FUNCTION_LOG) X(FUNCTION_SIN) X(FUNCTION_COS) \
+    X(FUNCTION_ABS) X(FUNCTION_ERF) X(FUNCTION_POW)
+
+#define EACH_KERNEL(X) \
+    X(fill) X(pointwise) X(binary) X(normalize) X(normalize_backward) X(dropout) X(uniform) X(sums) X(moments) \
+    X(maximum) X(softmax) X(softmax_backward) X(softmax_loss) X(gather) X(scatter) X(matmul) X(convolve) \
+    X(convolve_backward) X(convolve_gradient) X(pool) X(pool_backward) X(recurrent) X(recurrent_backward) \
+    X(attention) X(attention_backward) X(check_finite) X(check_index) X(tick) X(schedule) X(adam)
+
+typedef struct {
+    Tensor scale, bias, add, gate;
+    double alpha;
+    int64_t function;
+    double parameter;
+} Epilogue;
+
+// y[..., i] = value + i * step.
+typedef struct {
+    Tensor y;
+    double value, step;
+} FillCall;
+int run_fill(const FillCall *call, Team *team);
+
+// The epilogue alone: r = x.
+typedef struct {
+    Epilogue epilogue;
+    Tensor y, x;
+} PointwiseCall;
+int run_pointwise(const PointwiseCall *call, Team *team);
+
+// r = operation(a, b); a comparison gives 0 or 1.
+typedef struct {
+    Epilogue epilogue;
+    Tensor y, a, b;
+    int64_t operation;
+} BinaryCall;
+int run_binary(const BinaryCall *call, Team *team);
+
+// r = (x - mean) * inverse_std. `kept` receives r.
+typedef struct {
+    Epilogue epilogue;
+    Tensor y, kept, x, mean, inverse_std;
+} NormalizeCall;
+int run_normalize(const NormalizeCall *call, Team *team);
+
+// r = (dy * factor - (total + normalized * weighted) / count) * inverse_std.
+typedef struct {
+    Epilogue epilogue;
+    Tensor y, dy, factor, normalized, inverse_std, total, weighted;
+    int64_t count;
+} NormalizeBackwardCall;
+int run_normalize_backward(const NormalizeBackwardCall *call, Team *team);
+
+// y = 0 where the draw is below `rate`, else x / (1 - rate).
+typedef struct {
+    Tensor y, x, clock;
+    double rate;
+    int64_t salt, first;
+} DropoutCall;
+int run_dropout(const DropoutCall *call, Team *team);
+
+// The draws themselves, in [0, 1).
+typedef struct {
+    Tensor y, clock;
+    int64_t salt, first;
+} UniformCall;
+int run_uniform(const UniformCall *call, Team *team);
+
+// total = alpha * sum(x * factor); weighted = alpha * sum(x * factor * weight).
+typedef struct {
+    Tensor total, weighted, scratch, x, factor, weight;
+    double alpha;
+    int64_t parts;
+} SumsCall;
+int run_sums(const SumsCall *call, Team *team);
+
+// The mean, the biased variance, and 1 / sqrt(variance + epsilon).
+typedef struct {
+    Tensor mean, variance, inverse_std, scratch, x;
+    double epsilon;
+    int64_t parts;
+} MomentsCall;
+int run_moments(const MomentsCall *call, Team *team);
+
+// The largest of x.
+typedef struct {
+    Tensor y, x;
+} MaximumCall;
+int run_maximum(const MaximumCall *call, Team *team);
+
+// y = exp(x) / sum(exp(x)).
+typedef struct {
+    Tensor y, x;
+} SoftmaxCall;
+int run_softmax(const SoftmaxCall *call, Team *team);
+
+// dx = y * (dy - sum(dy * y)).
+typedef struct {
+    Tensor dx, dy, y;
+} SoftmaxBackwardCall;
+int run_softmax_backward(const SoftmaxBackwardCall *call, Team *team);
+
+// With p = softmax(x): losses = -weight * sum(label * log(p + 1e-20)), and dx is alpha times their derivative.
+// `index` stands for a one-hot label, or for zeros where it equals `ignored`.
+typedef struct {
+    Tensor losses, dx, x, label, index, weight;
+    double alpha, ignored;
+} SoftmaxLossCall;
+int run_softmax_loss(const SoftmaxLossCall *call, Team *team);
+
+// y[p] = x[index[p], p].
+typedef struct {
+    Tensor y, x, index;
+} GatherCall;
+int run_gather(const GatherCall *call, Team *team);
+
+// y = 0, then y[index[p], p] += x[p]; y may be a broadcast view.
+typedef struct {
+    Tensor y, x, index;
+} ScatterCall;
+int run_scatter(const ScatterCall *call, Team *team);
+
+// r = a @ b, for a (..., M, K) and b (..., K, N).
+typedef struct {
+    Epilogue epilogue;
+    Tensor y, scratch, a, b;
+    int64_t block_rows, block_columns, block_depth, parts;
+} MatmulCall;
+int run_matmul(const MatmulCall *call, Team *team);
+
+// r (N, F, OH, OW) = the cross-correlation of x (N, C, H, W) with w (F, C / groups, KH, KW).
+typedef struct {
+    Epilogue epilogue;
+    Tensor y, scratch, x, w;
+    int64_t stride_h, stride_w, top, left, dilation_h, dilation_w, groups, method, block_rows, block_columns,
+    block_depth, parts;
+} ConvolveCall;
+int run_convolve(const ConvolveCall *call, Team *team);
+
+// r = the derivative of `convolve` with respect to x: a transposed convolution.
+typedef struct {
+    Epilogue epilogue;
+    Tensor y, scratch, dy, w;
+    int64_t stride_h, stride_w, top, left, dilation_h, dilation_w, groups, method, block_rows, block_columns,
+    block_depth, parts;
+} ConvolveBackwardCall;
+int run_convolve_backward(const ConvolveBackwardCall *call, Team *team);
+
+// r = the derivative of `convolve` with respect to w.
+typedef struct {
+    Epilogue epilogue;
+    Tensor y, scratch, x, dy;
+    int64_t stride_h, stride_w, top, left, dilation_h, dilation_w, groups, method, block_rows, block_columns,
+    block_depth, parts;
+} ConvolveGradientCall;
+int run_convolve_gradient(const ConvolveGradientCall *call, Team *team);
+
+// The maximum or the mean of each window of x (N, C, H, W). Only padded_average counts the padding.
+typedef struct {
+    Tensor y, x;
+    int64_t pooling, window_h, window_w, stride_h, stride_w, top, left;
+} PoolCall;
+int run_pool(const PoolCall *call, Team *team);
+
+// The derivative of `pool`. Max pooling needs x, and picks the first of equal cells.
+typedef struct {
+    Tensor dx, dy, x;
+    int64_t pooling, window_h, window_w, stride_h, stride_w, top, left;
+} PoolBackwardCall;
+int run_pool_backward(const PoolBackwardCall *call, Team *team);
+
+// Runs a cell over projected (N, T, G * U), the input's share of each gate, with w (U, G * U) and the state's bias.
+// For backward it keeps the activated gates, and in `inner` (N, T, U) the cell state of lstm, the state's share of
+// the candidate of gru, or the reset state of gru_reset_before. `last` (N, U) is the final state, or the first one
+// computed.
+typedef struct {
+    Tensor states, gates, inner, last, scratch, projected, w, bias, lengths, clock;
+    int64_t cell, function, gate_function, reverse, drop_states, last_is_first;
+    double rate;
+    int64_t salt, first, block_rows;
+} RecurrentCall;
+int run_recurrent(const RecurrentCall *call, Team *team);
+
+// dgates is the derivative of `projected`; previous (N, T, U) is the state that entered each step; dinner is the
+// derivative of gru's `inner`.
+typedef struct {
+    Tensor dgates, previous, dinner, scratch, dstates, dlast, states, gates, inner, w, lengths, clock;
+    int64_t cell, function, gate_function, reverse, drop_states, last_is_first;
+    double rate;
+    int64_t salt, first, block_rows;
+} RecurrentBackwardCall;
+int run_recurrent_backward(const RecurrentBackwardCall *call, Team *team);
+
+// y = dropout(softmax(alpha * q @ k.T + mask)) @ v, all shaped (N, heads, positions, width).
+typedef struct {
+    Tensor y, scratch, q, k, v, mask, clock;
+    double alpha;
+    int64_t causal;
+    double rate;
+    int64_t salt, first, block_rows;
+} AttentionCall;
+int run_attention(const AttentionCall *call, Team *team);
+
+// The derivatives of `attention`, from scores that it computes again.
+typedef struct {
+    Tensor dq, dk, dv, scratch, dy, q, k, v, mask, clock;
+    double alpha;
+    int64_t causal;
+    double rate;
+    int64_t salt, first, block_rows;
+} AttentionBackwardCall;
+int run_attention_backward(const AttentionBackwardCall *call, Team *team);
+
+// Stops the step unless all of x is finite.
+typedef struct {
+    Tensor x;
+} CheckFiniteCall;
+int run_check_finite(const CheckFiniteCall *call, Team *team);
+
+// Stops the step unless all of x is whole and in [0, limit), or equals `ignored`.
+typedef struct {
+    Tensor x;
+    int64_t limit;
+    double ignored;
+} CheckIndexCall;
+int run_check_index(const CheckIndexCall *call, Team *team);
+
+// The clock, one step on.
+typedef struct {
+    Tensor y, clock;
+} TickCall;
+int run_tick(const TickCall *call, Team *team);
+
+// The learning rate at this step, on a curve from `start` to `end` (for exponential, by the factor `end`) over
+// `steps`. The step curve gives `earlier` up to step `steps`, and `end` after it. The count curve gives the step
+// itself.
+typedef struct {
+    Tensor y, clock, earlier;
+    int64_t curve;
+    double start, end;
+    int64_t steps;
+} ScheduleCall;
+int run_schedule(const ScheduleCall *call, Team *team);
+
+// One update of Adam, after w is multiplied by 1 - rate * decay.
+typedef struct {
+    Tensor new_w, new_m, new_v, w, m, v, gradient, rate, clock;
+    double beta1, beta2, epsilon, decay;
+    int64_t epsilon_is_corrected;
+} AdamCall;
+int run_adam(const AdamCall *call, Team *team);

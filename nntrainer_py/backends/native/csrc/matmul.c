@@ -1,0 +1,60 @@
+// The product of two stacks of matrices, with any strides.
+#include "product.h"
+
+INLINE Matrix matrix_of(const Tensor *t, int64_t item) {
+    return (Matrix){t->data + leading_offset(t, t->rank - 2, item), t->stride[t->rank - 2], t->stride[t->rank - 1]};
+}
+
+// Rows that run through memory are read in place.
+static void point_at_rows(const void *source, const Piece *piece, Strip *strip, float *buffer) {
+    (void)buffer;
+    const Matrix a = matrix_of(&((const MatmulCall *)source)->a, piece->item);
+    strip->rows = piece->count, strip->step = a.column_stride;
+    for (int r = 0; r < piece->count; r++) strip->row[r] = a.data + (piece->first + r) * a.row_stride + piece->k * a.column_stride;
+}
+
+// A transposed matrix would take a cache line for each step of a strip, so it is copied.
+static void copy_columns(const void *source, const Piece *piece, Strip *strips, float *buffer) {
+    const Matrix a = matrix_of(&((const MatmulCall *)source)->a, piece->item);
+    lay_out_strips(strips, buffer, piece->count, piece->depth);
+    for (int64_t k = 0; k < piece->depth; k++) {
+        const float *column = a.data + piece->first + (piece->k + k) * a.column_stride;
+        for (int i = 0; i < GROUP_ROWS; i += LINE) __builtin_prefetch(column + GROUP_ROWS + i, 0, 2);  // the next piece
+        fill_strips(strips, k, column, piece->count);
+    }
+}
+
+static void pack_b(const void *source, const Piece *piece, float *panels) {
+    const Matrix b = matrix_of(&((const MatmulCall *)source)->b, piece->item);
+    const float *corner = b.data + piece->k * b.row_stride + piece->first * b.column_stride;
+    pack_panels(panels, piece->depth, corner, b.row_stride, b.column_stride, piece->depth, piece->count);
+}
+
+static void locate_rows(const void *source, int64_t item, int64_t first, int64_t count, int64_t *offsets) {
+    const Tensor *y = &((const MatmulCall *)source)->y;
+    const int64_t start = leading_offset(y, y->rank - 2, item);
+    for (int r = 0; r < count; r++) offsets[r] = start + (first + r) * y->stride[y->rank - 2];
+}
+
+int run_matmul(const MatmulCall *call, Team *team) {
+    const int last = (int)call->y.rank - 1;
+    const bool transposed = call->a.stride[last - 1] == 1 && call->a.stride[last] > LINE;
+    const Product product = {
+        .source = call,
+        .items = leading_size(&call->y, last - 1),
+        .rows = call->y.shape[last - 1],
+        .columns = call->y.shape[last],
+        .depth = call->a.shape[last],
+        .blocks = BLOCKS_OF(call),
+        .fetch_left = transposed ? copy_columns : point_at_rows,
+        .left_rows = transposed ? GROUP_ROWS : TILE_ROWS,
+        .copies_left = transposed,
+        .pack_right = pack_b,
+        .locate_rows = locate_rows,
+        .y = &call->y,
+        .column_stride = call->y.stride[last],
+        .epilogue = &call->epilogue,
+        .channel_axis = last,
+    };
+    return compute_product(&product, &call->scratch, team);
+}

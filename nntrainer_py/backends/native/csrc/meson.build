@@ -1,0 +1,43 @@
+compiler = meson.get_compiler('c')
+
+sources = files(
+  'attention.c', 'convolution.c', 'convolution_depthwise.c', 'convolution_patches.c', 'convolution_planar.c',
+  'convolution_winograd.c', 'elementwise.c', 'epilogue.c', 'indexing.c', 'matmul.c', 'pool.c', 'product.c',
+  'recurrent.c', 'reductions.c', 'replay.c', 'softmax.c', 'team.c', 'tile.c', 'updates.c', 'walk.c',
+)
+dependencies = [compiler.find_library('m', required: false), dependency('openmp', required: get_option('openmp'))]
+
+# The kernels are vectorized by hand, so -O2 is as fast as -O3, smaller, and much quicker to build.
+# Fusing a * b + c is the only liberty taken with arithmetic.
+common = ['-ffp-contract=fast', '-fno-math-errno'] + compiler.get_supported_arguments('-Wno-psabi', '-Wno-missing-field-initializers')
+linking = []
+foreach sanitizer : get_option('sanitizers')
+  common += ['-fsanitize=' + sanitizer, '-fno-sanitize-recover=all', '-g']
+  linking += ['-fsanitize=' + sanitizer]
+endforeach
+
+flags = {'baseline': []}
+if host_machine.cpu_family() == 'x86_64'
+  flags += {'avx2': ['-mavx2', '-mfma'], 'avx512': ['-mavx512f', '-mavx512dq', '-mfma']}
+endif
+
+processor = static_library('processor', 'processor.c', pic: true)
+foreach name : get_option('instruction_sets')
+  if name in flags and compiler.has_multi_arguments(flags[name])
+    # Loaded with ctypes. It needs no Python headers, and is named like a module only to be found like one.
+    shared_module(
+      '_kernels_' + name,
+      sources,
+      name_prefix: '',
+      name_suffix: 'so',
+      c_args: common + flags[name],
+      link_args: linking,
+      link_whole: processor,
+      dependencies: dependencies,
+      gnu_symbol_visibility: 'hidden',
+      override_options: ['optimization=2'],
+      install: true,
+      install_dir: python.get_install_dir() / 'nntrainer_py/backends/native',
+    )
+  endif
+endforeach

@@ -1,0 +1,89 @@
+#include "product.h"
+
+#include "epilogue.h"
+
+typedef struct {
+    const Product *product;
+    int64_t row_blocks, column_blocks;
+    float *scratch, *partials;
+    int64_t per_thread, left_offset, y_size;
+} Job;
+
+void lay_out_strips(Strip *strips, float *buffer, int64_t rows, int64_t depth) {
+    for (; rows > 0; rows -= strips++->rows, buffer += depth * TILE_ROWS) {
+        *strips = (Strip){.rows = strip_rows(rows), .step = TILE_ROWS};
+        for (int r = 0; r < TILE_ROWS; r++) strips->row[r] = buffer + r;
+    }
+}
+
+// The values of a scale or a bias for some channels, side by side.
+static const float *for_channels(const Tensor *t, int axis, int64_t first, int64_t count, float *buffer) {
+    return contiguous(at(t->data, first * t->stride[axis]), t->stride[axis], count, buffer);
+}
+
+static void apply_function(const Epilogue *e, const Sink *sink, const float *gate, int64_t rows, int64_t columns) {
+    for (int r = 0; r < rows; r++) {
+        const Stages stages = {e->function, (float)e->parameter, 1, .gate = at(gate, sink->offset[r])};
+        finish_strided_row(sink->y + sink->offset[r], sink->stride, NULL, columns, &stages);
+    }
+}
+
+static void compute_block(const void *context, int64_t task, int thread) {
+    const Job *job = context;
+    const Product *p = job->product;
+    const Blocks blocks = p->blocks;
+    const Epilogue *e = p->epilogue;
+    const int64_t column = task % job->column_blocks * blocks.columns, columns = smaller(blocks.columns, p->columns - column);
+    task /= job->column_blocks;
+    const int64_t first_row = task % job->row_blocks * blocks.rows, end_row = smaller(first_row + blocks.rows, p->rows);
+    task /= job->row_blocks;
+    const int64_t item = task % p->items, part = task / p->items;
+    const int64_t first_k = p->depth * part / blocks.parts, end_k = p->depth * (part + 1) / blocks.parts;
+    float *panels = at(job->scratch, thread * job->per_thread), *left = at(panels, job->left_offset);
+
+    const bool finishes = blocks.parts == 1;
+    const int64_t shift = column * p->column_stride, channel = item * p->channels_per_item + column;
+    float scales[WIDEST_BLOCK], biases[WIDEST_BLOCK];
+    Sink sink = {(finishes ? p->y->data : job->partials + part * job->y_size) + shift, .alpha = 1,
+                 .stride = columns > 1 ? p->column_stride : 1};
+    if (finishes) {
+        sink.alpha = (float)e->alpha, sink.add = at(e->add.data, shift);
+        sink.scale = for_channels(&e->scale, p->channel_axis, channel, columns, scales);
+        sink.bias = for_channels(&e->bias, p->channel_axis, channel, columns, biases);
+    }
+
+    int64_t k = first_k;
+    do {  // at least once: an empty sum still has an epilogue
+        const int64_t depth = smaller(blocks.depth, end_k - k);
+        p->pack_right(p->source, &(Piece){item, column, columns, k, depth}, panels);
+        for (int64_t row = first_row; row < end_row;) {
+            const int64_t rows = p->left_rows == TILE_ROWS ? strip_rows(end_row - row) : smaller(p->left_rows, end_row - row);
+            Strip strips[GROUP_STRIPS];
+            p->fetch_left(p->source, &(Piece){item, row, rows, k, depth}, strips, left);
+            const int64_t end = row + rows;
+            for (const Strip *strip = strips; row < end; row += strip++->rows) {
+                p->locate_rows(p->source, item, row, strip->rows, sink.offset);
+                multiply_strip(strip, panels, depth, columns, &sink);
+                if (finishes && k + depth == end_k && e->function != FUNCTION_NONE)
+                    apply_function(e, &sink, at(e->gate.data, shift), strip->rows, columns);
+            }
+        }
+        sink.add = sink.y, sink.bias = NULL;
+    } while ((k += blocks.depth) < end_k);
+}
+
+int compute_product(const Product *p, const Tensor *scratch, Team *team) {
+    const Blocks blocks = p->blocks;
+    Job job = {p, ceil_div(p->rows, blocks.rows), ceil_div(p->columns, blocks.columns), scratch->data,
+               .y_size = leading_size(p->y, p->y->rank)};
+    reserve(&job.per_thread, panels_size(blocks.depth, blocks.columns));
+    job.left_offset = reserve(&job.per_thread, p->copies_left ? p->left_rows * (blocks.depth + LINE) : 0);
+    int64_t used = job.per_thread * team_size(team);
+    const int64_t partials = reserve(&used, blocks.parts > 1 ? blocks.parts * job.y_size : 0);
+    if (!fit(used, scratch) || blocks.columns > WIDEST_BLOCK) return STATUS_SHORT_SCRATCH;
+    job.partials = scratch->data + partials;
+
+    parallel_for(team, blocks.parts * p->items * job.row_blocks * job.column_blocks, compute_block, &job);
+    if (blocks.parts > 1) finish_parts(p->epilogue, p->y, job.partials, p->y->stride, job.y_size, blocks.parts, team);
+    return STATUS_OK;
+}

@@ -1,0 +1,198 @@
+// Sums, moments and maxima over any axes.
+//
+// The outputs fall into groups. If the innermost axis of x is kept, a group is a run of neighbouring outputs,
+// and vectors span the group. If it is reduced, a group is one output, and vectors span its terms.
+// Floats are summed a few hundred at a time, and those sums in doubles.
+#include "kernels.h"
+#include "walk.h"
+
+enum { X, FACTOR, WEIGHT, FIRST, SECOND, THIRD, OPERANDS };  // the last three are outputs
+enum { WIDEST = 1024, ROWS_AT_ONCE = 128, ELEMENTS_PER_TASK = 16384, CENTRE_SAMPLES = 8 };
+typedef enum { SUMS, MOMENTS, MAXIMA } Kind;
+
+typedef struct {
+    Kind kind;
+    double constant;                             // alpha, or epsilon
+    Tensor kept[OPERANDS], reduced[WEIGHT + 1];  // each operand, split into those axes
+    bool across;                                 // whether the innermost axis is kept
+    int64_t terms, outputs, blocks, groups, groups_per_task, parts;
+    float *partials;  // (parts, 2, outputs)
+} Reduction;
+
+typedef struct {
+    int64_t width, first_output;
+    float *data[OPERANDS];
+    int64_t stride[OPERANDS];  // from one output to the next
+    float centre[WIDEST];
+    double first[WIDEST], second[WIDEST];
+} Group;
+
+static void append_axis(Tensor *t, int64_t size, int64_t stride) { t->shape[t->rank] = size, t->stride[t->rank++] = stride; }
+
+static void plan_reduction(Reduction *r, const Tensor *const operands[OPERANDS]) {
+    const Walk walk = plan_walk(operands, OPERANDS);
+    for (int k = 0; k < OPERANDS; k++) {
+        r->kept[k].data = walk.data[k];
+        for (int axis = 0; axis < walk.rank; axis++) {
+            r->across = walk.stride[FIRST][axis] || walk.stride[SECOND][axis];
+            if (r->across)
+                append_axis(&r->kept[k], walk.shape[axis], walk.stride[k][axis]);
+            else if (k <= WEIGHT)
+                append_axis(&r->reduced[k], walk.shape[axis], walk.stride[k][axis]);
+        }
+        if (!r->across) append_axis(&r->kept[k], 1, 0);
+        if (k <= WEIGHT && !r->reduced[k].rank) append_axis(&r->reduced[k], 1, 0);
+    }
+    const Tensor *kept = &r->kept[X];
+    r->terms = leading_size(&r->reduced[X], r->reduced[X].rank), r->outputs = leading_size(kept, kept->rank);
+    r->blocks = ceil_div(kept->shape[kept->rank - 1], WIDEST);
+    r->groups = leading_size(kept, kept->rank - 1) * r->blocks;
+    r->groups_per_task = ceil_div(ELEMENTS_PER_TASK * r->groups * r->parts, r->terms * r->outputs);
+}
+
+static void open_group(const Reduction *r, int64_t index, Group *group) {
+    const int64_t last = r->kept[X].rank - 1, columns = r->kept[X].shape[last];
+    const int64_t row = index / r->blocks, column = index % r->blocks * WIDEST;
+    group->width = smaller(WIDEST, columns - column), group->first_output = row * columns + column;
+    for (int k = 0; k < OPERANDS; k++) {
+        const Tensor *kept = &r->kept[k];
+        group->stride[k] = kept->stride[last];
+        group->data[k] = kept->data ? kept->data + leading_offset(kept, last, row) + column * kept->stride[last] : NULL;
+    }
+    for (int64_t i = 0; i < group->width; i++) group->centre[i] = 0, group->first[i] = r->kind == MAXIMA ? -INFINITY : 0, group->second[i] = 0;
+    // Moments are taken about a rough mean, so that the variance is no small difference of large numbers.
+    const int64_t samples = r->kind == MOMENTS ? smaller(CENTRE_SAMPLES, r->terms) : 0, gap = r->terms / larger(samples, 1);
+    for (int64_t sample = 0; sample < samples; sample++) {
+        const float *x = group->data[X] + leading_offset(&r->reduced[X], r->reduced[X].rank, sample * gap + gap / 2);
+        const float share = 1 / (float)(sample + 1);
+        for (int64_t i = 0; i < group->width; i++) group->centre[i] += (x[i * group->stride[X]] - group->centre[i]) * share;
+    }
+}
+
+INLINE void add_terms(Kind kind, vec *first, vec *second, const float *const rows[3], vec centre, int64_t i, int64_t n) {
+    vec term = load_n(rows[X] + i, n);
+    if (kind == MOMENTS) term = n < LANES ? first_lanes(term - centre, n, 0) : term - centre;
+    if (kind == SUMS && rows[FACTOR]) term *= load_n(rows[FACTOR] + i, n);
+    *first += term;
+    if (kind == MOMENTS || rows[WEIGHT]) *second += term * (kind == MOMENTS ? term : load_n(rows[WEIGHT] + i, n));
+}
+
+// `count` terms of each output, which start at `start` and lie `step` apart.
+INLINE void sum_across(Kind kind, Group *group, const float *const start[3], const int64_t step[3], int64_t count) {
+    vec first[WIDEST / LANES], second[WIDEST / LANES];
+    float buffers[3][WIDEST];
+    const int64_t width = group->width;
+    for (int64_t i = 0; i * LANES < width; i++) first[i] = second[i] = splat(0);
+    for (int64_t term = 0; term < count; term++) {
+        const float *rows[3];
+        UNROLLED for (int k = 0; k < 3; k++) rows[k] = contiguous(at(start[k], term * step[k]), group->stride[k], width, buffers[k]);
+        EACH_VECTOR(i, n, width, add_terms(kind, &first[i / LANES], &second[i / LANES], rows, load_n(group->centre + i, n), i, n););
+    }
+    for (int64_t i = 0; i < width; i++) group->first[i] += first[i / LANES][i % LANES], group->second[i] += second[i / LANES][i % LANES];
+}
+
+INLINE void sum_along(Kind kind, Group *group, const float *const start[3], const int64_t step[3], int64_t count) {
+    float buffers[3][WIDEST];
+    const float *rows[3];
+    UNROLLED for (int k = 0; k < 3; k++) rows[k] = contiguous(start[k], step[k], count, buffers[k]);
+    const vec centre = splat(group->centre[0]);
+    vec first[2] = {{0}}, second[2] = {{0}};  // two of each, to hide the latency of a sum
+    int64_t i = 0;
+    for (; i + 2 * LANES <= count; i += 2 * LANES)
+        UNROLLED for (int j = 0; j < 2; j++) add_terms(kind, &first[j], &second[j], rows, centre, i + j * LANES, LANES);
+    for (; i < count; i += LANES) add_terms(kind, &first[0], &second[0], rows, centre, i, count - i);
+    group->first[0] += sum_lanes(first[0] + first[1]), group->second[0] += sum_lanes(second[0] + second[1]);
+}
+
+static void take_maxima(Group *group, const float *start, int64_t step, int64_t count) {
+    for (int64_t term = 0; term < count; term++)
+        for (int64_t i = 0; i < group->width; i++) {
+            const float x = start[term * step + i * group->stride[X]];
+            if (x > group->first[i] || x != x) group->first[i] = x;
+        }
+}
+
+static void accumulate(const Reduction *r, Group *group, int64_t begin, int64_t end) {
+    const int64_t rank = r->reduced[X].rank, run = r->reduced[X].shape[rank - 1];
+    for (int64_t term = begin, count; term < end; term += count) {
+        count = smaller(smaller(end - term, run - term % run), r->across ? ROWS_AT_ONCE : WIDEST);
+        const float *start[3];
+        int64_t step[3];
+        for (int k = 0; k < 3; k++) {
+            start[k] = group->data[k] ? group->data[k] + leading_offset(&r->reduced[k], rank, term) : NULL;
+            step[k] = r->reduced[k].stride[rank - 1];
+        }
+        if (r->kind == MAXIMA)
+            take_maxima(group, start[X], step[X], count);
+        else if (r->kind == MOMENTS)
+            r->across ? sum_across(MOMENTS, group, start, step, count) : sum_along(MOMENTS, group, start, step, count);
+        else
+            r->across ? sum_across(SUMS, group, start, step, count) : sum_along(SUMS, group, start, step, count);
+    }
+}
+
+static void write_outputs(const Reduction *r, const Group *group) {
+    for (int64_t i = 0; i < group->width; i++) {
+        double results[3] = {r->constant * group->first[i], r->constant * group->second[i]};
+        if (r->kind == MOMENTS) {
+            const double offset = group->first[i] / (double)r->terms, spread = group->second[i] / (double)r->terms - offset * offset;
+            results[0] = group->centre[i] + offset, results[1] = spread < 0 ? 0 : spread;
+            results[2] = 1 / sqrt(results[1] + r->constant);
+        }
+        for (int k = FIRST; k <= THIRD; k++)
+            if (group->data[k]) group->data[k][i * group->stride[k]] = (float)results[k - FIRST];
+    }
+}
+
+static void reduce_groups(const void *context, int64_t task, int thread) {
+    (void)thread;
+    const Reduction *r = context;
+    const int64_t tasks_per_part = ceil_div(r->groups, r->groups_per_task), part = task / tasks_per_part;
+    const int64_t begin = task % tasks_per_part * r->groups_per_task;
+    Group group;
+    for (int64_t index = begin; index < smaller(begin + r->groups_per_task, r->groups); index++) {
+        open_group(r, index, &group);
+        accumulate(r, &group, r->terms * part / r->parts, r->terms * (part + 1) / r->parts);
+        if (r->parts == 1) {
+            write_outputs(r, &group);
+            continue;
+        }
+        float *partial = r->partials + 2 * part * r->outputs + group.first_output;
+        for (int64_t i = 0; i < group.width; i++) partial[i] = (float)group.first[i], partial[r->outputs + i] = (float)group.second[i];
+    }
+}
+
+static int reduce(Kind kind, double constant, const Tensor *const operands[OPERANDS], const Tensor *scratch, int64_t parts, Team *team) {
+    Reduction r = {kind, constant, .parts = parts, .partials = scratch->data};
+    plan_reduction(&r, operands);
+    if (parts > 1 && !fit(2 * parts * r.outputs, scratch)) return STATUS_SHORT_SCRATCH;
+    parallel_for(team, parts * ceil_div(r.groups, r.groups_per_task), reduce_groups, &r);
+    Group group;
+    for (int64_t index = 0; parts > 1 && index < r.groups; index++) {
+        open_group(&r, index, &group);
+        for (int64_t part = 0; part < parts; part++) {
+            const float *partial = r.partials + 2 * part * r.outputs + group.first_output;
+            for (int64_t i = 0; i < group.width; i++) group.first[i] += partial[i], group.second[i] += partial[r.outputs + i];
+        }
+        write_outputs(&r, &group);
+    }
+    return STATUS_OK;
+}
+
+static const Tensor absent;
+
+int run_sums(const SumsCall *call, Team *team) {
+    const Tensor *weight = call->weighted.data ? &call->weight : &absent;
+    const Tensor *const operands[] = {&call->x, &call->factor, weight, &call->total, &call->weighted, &absent};
+    return reduce(SUMS, call->alpha, operands, &call->scratch, call->parts, team);
+}
+
+int run_moments(const MomentsCall *call, Team *team) {
+    const Tensor *const operands[] = {&call->x, &absent, &absent, &call->mean, &call->variance, &call->inverse_std};
+    return reduce(MOMENTS, call->epsilon, operands, &call->scratch, call->parts, team);
+}
+
+int run_maximum(const MaximumCall *call, Team *team) {
+    const Tensor *const operands[] = {&call->x, &absent, &absent, &call->y, &absent, &absent};
+    return reduce(MAXIMA, 1, operands, &absent, 1, team);
+}

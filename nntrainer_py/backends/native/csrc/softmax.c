@@ -1,0 +1,88 @@
+// Softmax over the last axis, and the classifier's loss.
+#include "softmax.h"
+
+enum { ELEMENTS_PER_TASK = 4096 };
+
+typedef struct {
+    void (*visit)(const void *call, int64_t row);
+    const void *call;
+    int64_t rows, rows_per_task;
+} Rows;
+
+static void visit_rows(const void *context, int64_t task, int thread) {
+    (void)thread;
+    const Rows *r = context;
+    for (int64_t row = task * r->rows_per_task; row < smaller((task + 1) * r->rows_per_task, r->rows); row++) r->visit(r->call, row);
+}
+
+INLINE int64_t row_length(const Tensor *t) { return t->shape[t->rank - 1]; }
+INLINE int64_t row_stride(const Tensor *t) { return t->data ? t->stride[t->rank - 1] : 0; }
+INLINE float *row_of(const Tensor *t, int64_t row) { return t->data ? t->data + leading_offset(t, t->rank - 1, row) : NULL; }
+
+static int for_each_row(const Tensor *t, void (*visit)(const void *, int64_t), const void *call, Team *team) {
+    const Rows rows = {visit, call, leading_size(t, t->rank - 1), ceil_div(ELEMENTS_PER_TASK, row_length(t))};
+    parallel_for(team, ceil_div(rows.rows, rows.rows_per_task), visit_rows, &rows);
+    return STATUS_OK;
+}
+
+static void forward_row(const void *context, int64_t row) {
+    const SoftmaxCall *call = context;
+    softmax_row(row_of(&call->y, row), row_stride(&call->y), row_of(&call->x, row), row_stride(&call->x), row_length(&call->x));
+}
+
+int run_softmax(const SoftmaxCall *call, Team *team) { return for_each_row(&call->x, forward_row, call, team); }
+
+static void backward_row(const void *context, int64_t row) {
+    const SoftmaxBackwardCall *call = context;
+    softmax_backward_row(row_of(&call->dx, row), row_stride(&call->dx), row_of(&call->dy, row), row_stride(&call->dy),
+                         row_of(&call->y, row), row_stride(&call->y), row_length(&call->y), 1);
+}
+
+int run_softmax_backward(const SoftmaxBackwardCall *call, Team *team) { return for_each_row(&call->y, backward_row, call, team); }
+
+INLINE float row_weight(const SoftmaxLossCall *call, int64_t row) {
+    if (call->index.data && *row_of(&call->index, row) == (float)call->ignored) return 0;
+    return call->weight.data ? *row_of(&call->weight, row) : 1;
+}
+
+static void loss_row(const void *context, int64_t row) {
+    const SoftmaxLossCall *call = context;
+    const float *x = row_of(&call->x, row), *label = row_of(&call->label, row);
+    float *dx = row_of(&call->dx, row);
+    const int64_t count = row_length(&call->x), x_stride = row_stride(&call->x), dx_stride = row_stride(&call->dx);
+    const int64_t label_stride = row_stride(&call->label);
+    const float weight = row_weight(call, row), largest = row_maximum(x, x_stride, count);
+    const float scale = 1 / sum_exponentials(dx, dx_stride, x, x_stride, count, largest);
+#define PROBABILITY(i, n) \
+    (scale * (dx ? load_apart(dx + (i) * dx_stride, dx_stride, n) : exponential(load_apart(x + (i) * x_stride, x_stride, n) - largest)))
+
+    const int64_t index = label || !weight ? 0 : (int64_t)*row_of(&call->index, row);
+    float mass = 1, log_likelihood;
+    if (label) {
+        vec masses = {0}, logs = {0};
+        EACH_VECTOR(i, n, count, {
+            const vec target = load_apart(label + i * label_stride, label_stride, n);
+            masses += target, logs += target * first_lanes(logarithm(PROBABILITY(i, n) + 1e-20f), n, 0);
+        });
+        mass = sum_lanes(masses), log_likelihood = sum_lanes(logs);
+    } else {
+        log_likelihood = logf(PROBABILITY(index, 1)[0] + 1e-20f);
+    }
+    *row_of(&call->losses, row) = -weight * log_likelihood;
+    if (!dx) return;
+    const float alpha = (float)call->alpha * weight;
+    EACH_VECTOR(i, n, count, {
+        const vec target = label ? load_apart(label + i * label_stride, label_stride, n)
+                                 : one_where(lane_numbers() == (int32_t)larger(smaller(index - i, LANES), -1));
+        store_apart(dx + i * dx_stride, dx_stride, alpha * (PROBABILITY(i, n) * mass - target), n);
+    });
+}
+
+int run_softmax_loss(const SoftmaxLossCall *call, Team *team) {
+    const int64_t rows = call->index.data ? leading_size(&call->x, call->x.rank - 1) : 0;
+    for (int64_t row = 0; row < rows; row++) {
+        const float index = *row_of(&call->index, row);
+        if (row_weight(call, row) && !(index >= 0 && index < (float)row_length(&call->x) && index == floorf(index))) return STATUS_BAD_INDEX;
+    }
+    return for_each_row(&call->x, loss_row, call, team);
+}

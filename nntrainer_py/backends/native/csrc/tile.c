@@ -1,0 +1,123 @@
+#include "tile.h"
+
+static void pack_transposed(float *panel, const float *source, int64_t column_stride, int64_t rows) {
+    int64_t k = 0;
+    for (; k + 4 <= rows; k += 4) {
+        vec quads[4];
+        UNROLLED for (int i = 0; i < 4; i++) quads[i] = load_quads(source + i * column_stride + k, 4 * column_stride);
+        transpose_quads(quads);
+        UNROLLED for (int i = 0; i < 4; i++) store(panel + (k + i) * TILE_COLUMNS, quads[i]);
+    }
+    for (; k < rows; k++) gather_row(panel + k * TILE_COLUMNS, source + k, column_stride, LANES);
+}
+
+void pack_panels(float *panels, int64_t depth, const float *source, int64_t row_stride, int64_t column_stride,
+                 int64_t rows, int64_t columns) {
+    if (column_stride == 1) {
+        // A few rows at a time: each is read in order, and each panel gets a run of whole cache lines.
+        for (int64_t first = 0; first < rows; first += 4)
+            for (int64_t c = 0; c < columns; c += TILE_COLUMNS)
+                for (int64_t k = first; k < smaller(first + 4, rows); k++) {
+                    float *target = panels + c * depth + k * TILE_COLUMNS;
+                    const float *row = source + k * row_stride + c;
+                    if (c + TILE_COLUMNS <= columns)
+                        UNROLLED for (int i = 0; i < TILE_COLUMNS; i += LANES) store(target + i, load(row + i));
+                    else
+                        for (int64_t i = 0; c + i < columns; i += LANES) store(target + i, load_n(row + i, columns - c - i));
+                }
+        return;
+    }
+    for (int64_t c = 0; c < columns; c += LANES) {
+        float *panel = panels + panel_offset(depth, 0, c);
+        if (row_stride == 1 && c + LANES <= columns) {
+            pack_transposed(panel, source + c * column_stride, column_stride, rows);
+            continue;
+        }
+        for (int64_t k = 0; k < rows; k++) store(panel + k * TILE_COLUMNS, splat(0));
+        for (int64_t lane = 0; lane < smaller(LANES, columns - c); lane++)
+            for (int64_t k = 0; k < rows; k++) panel[k * TILE_COLUMNS + lane] = source[k * row_stride + (c + lane) * column_stride];
+    }
+}
+
+// The slow way out of the registers, for a y whose columns lie apart.
+static void scatter_tile(const float tile[TILE_ROWS][TILE_COLUMNS], int rows, int64_t column, int64_t width, const Sink *sink) {
+    for (int64_t c = column; c < column + width; c++) {
+        const float scale = sink->alpha * (sink->scale ? sink->scale[c] : 1), bias = sink->bias ? sink->bias[c] : 0;
+        for (int r = 0; r < rows; r++) {
+            const int64_t offset = sink->offset[r] + c * sink->stride;
+            sink->y[offset] = tile[r][c - column] * scale + bias + (sink->add ? sink->add[offset] : 0);
+        }
+    }
+}
+
+// `rows` and `vectors` are constants wherever this is inlined, so that all sums stay in registers.
+INLINE void multiply_tile(int rows, int vectors, const Strip *strip, const float *panel, int64_t depth, int64_t column,
+                          int64_t width, const Sink *sink) {
+    vec sums[TILE_ROWS][TILE_VECTORS];
+    const float *row[TILE_ROWS];
+    UNROLLED for (int r = 0; r < rows; r++) {
+        row[r] = strip->row[r];
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            sums[r][v] = splat(0);
+            if (v * LANES % LINE == 0) __builtin_prefetch(sink->y + sink->offset[r] + (column + v * LANES) * sink->stride, 1);
+        }
+    }
+    const int64_t step = strip->step;
+    const float *const end = panel + depth * TILE_COLUMNS;
+    _Pragma("GCC unroll 2") for (int64_t k = 0; panel != end; panel += TILE_COLUMNS, k += step) {
+        vec b[TILE_VECTORS];
+        UNROLLED for (int v = 0; v < vectors; v++) b[v] = load(panel + v * LANES);
+        UNROLLED for (int r = 0; r < rows; r++) {
+            const vec a = splat(row[r][k]);
+            UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] += a * b[v];
+        }
+    }
+
+    if (sink->stride != 1) {
+        float tile[TILE_ROWS][TILE_COLUMNS];
+        UNROLLED for (int r = 0; r < rows; r++)
+            UNROLLED for (int v = 0; v < vectors; v++) store(&tile[r][v * LANES], sums[r][v]);
+        scatter_tile((const float(*)[TILE_COLUMNS])tile, rows, column, width, sink);
+        return;
+    }
+    float *const y = sink->y;
+    const float *const add = sink->add;
+    UNROLLED for (int v = 0; v < vectors; v++) {
+        const int64_t c = column + v * LANES, n = v + 1 < vectors ? LANES : width - v * LANES;
+        const vec scale = sink->scale ? sink->alpha * load_n(sink->scale + c, n) : splat(sink->alpha);
+        const vec bias = sink->bias ? load_n(sink->bias + c, n) : splat(0);
+        UNROLLED for (int r = 0; r < rows; r++) {
+            const int64_t offset = sink->offset[r] + c;
+            store_n(y + offset, sums[r][v] * scale + (add ? bias + load_n(add + offset, n) : bias), n);
+        }
+    }
+}
+
+INLINE void multiply_rows(int rows, const Strip *strip, const float *panels, int64_t depth, int64_t columns, const Sink *sink) {
+    int64_t c = 0;
+    for (; c + TILE_COLUMNS <= columns; c += TILE_COLUMNS)
+        multiply_tile(rows, TILE_VECTORS, strip, panels + c * depth, depth, c, TILE_COLUMNS, sink);
+    UNROLLED for (int vectors = 1; vectors <= TILE_VECTORS; vectors++)
+        if (ceil_div(columns - c, LANES) == vectors) multiply_tile(rows, vectors, strip, panels + c * depth, depth, c, columns - c, sink);
+}
+
+void multiply_strip(const Strip *strip, const float *panels, int64_t depth, int64_t columns, const Sink *sink) {
+    switch (strip->rows) {
+    case 1: multiply_rows(1, strip, panels, depth, columns, sink); break;
+    case 2: multiply_rows(2, strip, panels, depth, columns, sink); break;
+    case 3: multiply_rows(3, strip, panels, depth, columns, sink); break;
+    case 4: multiply_rows(4, strip, panels, depth, columns, sink); break;
+    case 5: multiply_rows(5, strip, panels, depth, columns, sink); break;
+    default: multiply_rows(TILE_ROWS, strip, panels, depth, columns, sink);
+    }
+}
+
+void multiply(Matrix y, Matrix a, const float *panels, int64_t rows, int64_t depth, int64_t columns, bool accumulates) {
+    Strip strip = {.step = a.column_stride};
+    Sink sink = {y.data, accumulates ? y.data : NULL, .alpha = 1, .stride = y.column_stride};
+    for (int64_t row = 0; row < rows; row += strip.rows) {
+        strip.rows = strip_rows(rows - row);
+        for (int r = 0; r < strip.rows; r++) strip.row[r] = a.data + (row + r) * a.row_stride, sink.offset[r] = (row + r) * y.row_stride;
+        multiply_strip(&strip, panels, depth, columns, &sink);
+    }
+}

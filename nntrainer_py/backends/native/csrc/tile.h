@@ -1,0 +1,49 @@
+// The register-tiled matrix kernel, which carries dense, convolution, recurrent and attention layers.
+//
+// A strip of up to TILE_ROWS rows of the left matrix is read where it lies, and stays in the first-level cache.
+// The right matrix is packed into panels of TILE_COLUMNS columns, which stream from the second-level cache.
+#pragma once
+
+#include "vector.h"
+
+enum { TILE_ROWS = 6, TILE_VECTORS = REGISTERS / 8, TILE_COLUMNS = TILE_VECTORS * LANES };
+
+// Element (r, k) is row[r][k * step].
+typedef struct {
+    const float *row[TILE_ROWS];
+    int64_t rows, step;
+} Strip;
+
+// Element (r, c) of the product p goes to y[offset[r] + c * stride], as alpha * scale[c] * p + bias[c] + add.
+// `add` is indexed like y, and may be y. It, scale and bias may be NULL.
+typedef struct {
+    float *y;
+    const float *add, *scale, *bias;
+    float alpha;
+    int64_t stride, offset[TILE_ROWS];
+} Sink;
+
+// The rows for the next strip. Strips are kept even, since a thin one cannot hide the latency of its sums.
+INLINE int64_t strip_rows(int64_t left) { return left > 4 * TILE_ROWS ? TILE_ROWS : ceil_div(left, ceil_div(left, TILE_ROWS)); }
+
+// Panels are (columns / TILE_COLUMNS, depth, TILE_COLUMNS).
+INLINE int64_t panels_size(int64_t depth, int64_t columns) { return depth * round_up(columns, TILE_COLUMNS); }
+INLINE int64_t panel_offset(int64_t depth, int64_t k, int64_t column) {
+    return (column / TILE_COLUMNS * depth + k) * TILE_COLUMNS + column % TILE_COLUMNS;
+}
+
+// Packs `rows` rows, whose element (k, c) is source[k * row_stride + c * column_stride], into panels of `depth`.
+// `panels` points at the first of those rows. The last vector of each row is filled up with zeros.
+void pack_panels(float *panels, int64_t depth, const float *source, int64_t row_stride, int64_t column_stride,
+                 int64_t rows, int64_t columns);
+
+void multiply_strip(const Strip *strip, const float *panels, int64_t depth, int64_t columns, const Sink *sink);
+
+// A view of a matrix: element (r, c) is data[r * row_stride + c * column_stride].
+typedef struct {
+    float *data;
+    int64_t row_stride, column_stride;
+} Matrix;
+
+// y = a (rows, depth) @ panels, plus the old y if it `accumulates`.
+void multiply(Matrix y, Matrix a, const float *panels, int64_t rows, int64_t depth, int64_t columns, bool accumulates);

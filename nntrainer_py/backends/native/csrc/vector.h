@@ -1,0 +1,251 @@
+// The widest vector of floats that the instruction set has. Only this file names instructions.
+#pragma once
+
+#include <math.h>
+#include <string.h>
+
+#include "tensor.h"
+
+// A test may set LANES, to run another processor's shapes with portable code.
+#ifndef LANES
+#if defined(__AVX512F__)
+#define LANES 16
+#define X86(operation) _mm512_##operation##_ps
+#elif defined(__AVX2__)
+#define LANES 8
+#define X86(operation) _mm256_##operation##_ps
+#elif defined(__SSE2__)
+#define LANES 4
+#define X86(operation) _mm_##operation##_ps
+#else
+#define LANES 4
+#endif
+#endif
+
+#if defined(X86)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#if LANES == 16 || defined(__aarch64__)
+#define REGISTERS 32
+#else
+#define REGISTERS 16
+#endif
+
+typedef float vec __attribute__((vector_size(4 * LANES)));
+typedef int32_t ivec __attribute__((vector_size(4 * LANES)));  // also a comparison: all bits set where true
+typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
+typedef float unaligned_vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+
+#define UNROLLED _Pragma("GCC unroll 16")
+
+// Runs the body for each vector of `count` floats, at `i` with `n` lanes. n is constant except in the last.
+#define EACH_VECTOR(i, n, count, ...)                    \
+    do {                                                 \
+        int64_t i = 0;                                   \
+        for (; i + LANES <= (count); i += LANES) {       \
+            const int64_t n = LANES;                     \
+            __VA_ARGS__                                  \
+        }                                                \
+        if (i < (count)) {                               \
+            const int64_t n = (count) - i;               \
+            __VA_ARGS__                                  \
+        }                                                \
+    } while (0)
+
+INLINE vec splat(float x) { return x - (vec){0}; }
+
+INLINE ivec lane_numbers(void) {
+    ivec numbers = {0};
+    UNROLLED for (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
+    return numbers;
+}
+
+INLINE vec where(ivec condition, vec a, vec b) { return (vec)((condition & (ivec)a) | (~condition & (ivec)b)); }
+INLINE vec first_lanes(vec x, int64_t n, float rest) { return where(lane_numbers() < (int32_t)n, x, splat(rest)); }
+
+INLINE vec load(const float *p) { return *(const unaligned_vec *)p; }
+INLINE void store(float *p, vec x) { *(unaligned_vec *)p = x; }
+
+// Keeps the compiler from loading a value again for each use, which it likes to do on x86.
+INLINE vec in_register(vec x) {
+#ifdef X86
+    __asm__("" : "+v"(x));
+#endif
+    return x;
+}
+
+// The first n lanes, or all if n is larger. Nothing past them is touched, and the other lanes read as 0.
+INLINE vec load_n(const float *p, int64_t n) {
+    if (n >= LANES) return load(p);
+#if defined(X86) && LANES == 16
+    return _mm512_maskz_loadu_ps((__mmask16)((1u << n) - 1), p);
+#elif defined(X86) && LANES == 8
+    return _mm256_maskload_ps(p, (__m256i)(lane_numbers() < (int32_t)n));
+#else
+    vec x = {0};
+    for (int lane = 0; lane < LANES - 1; lane++)
+        if (lane < n) x[lane] = p[lane];
+    return x;
+#endif
+}
+
+INLINE void store_n(float *p, vec x, int64_t n) {
+    if (n >= LANES) {
+        store(p, x);
+        return;
+    }
+#if defined(X86) && LANES == 16
+    _mm512_mask_storeu_ps(p, (__mmask16)((1u << n) - 1), x);
+#elif defined(X86) && LANES == 8  // the masked store is slow on AMD
+    __m128 rest = _mm256_castps256_ps128(x);
+    if (n & 4) _mm_storeu_ps(p, rest), rest = _mm256_extractf128_ps(x, 1), p += 4;
+    if (n & 2) _mm_storel_pi((__m64 *)p, rest), rest = _mm_movehl_ps(rest, rest), p += 2;
+    if (n & 1) _mm_store_ss(p, rest);
+#else
+    for (int lane = 0; lane < LANES - 1; lane++)
+        if (lane < n) p[lane] = x[lane];
+#endif
+}
+
+// Where either is NaN, these give b.
+#ifdef X86
+INLINE vec max_of(vec a, vec b) { return X86(max)(a, b); }
+INLINE vec min_of(vec a, vec b) { return X86(min)(a, b); }
+#else
+INLINE vec max_of(vec a, vec b) { return where(a > b, a, b); }
+INLINE vec min_of(vec a, vec b) { return where(a < b, a, b); }
+#endif
+
+#define BY_LANE(x, formula) for (int lane = 0; lane < LANES; lane++) x[lane] = (formula)
+
+INLINE vec square_root(vec x) {
+#if defined(X86)
+    return X86(sqrt)(x);
+#elif defined(__aarch64__) && LANES == 4
+    return vsqrtq_f32(x);
+#else
+    BY_LANE(x, sqrtf(x[lane]));
+    return x;
+#endif
+}
+
+// Shuffles. A quad is four lanes, within which all processors shuffle fast. Lane LANES + i is b's lane i.
+
+#ifdef __clang__
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (ivec){__VA_ARGS__})
+#endif
+
+#if LANES == 16
+#define EACH_QUAD(X) X(0), X(4), X(8), X(12)
+#elif LANES == 8
+#define EACH_QUAD(X) X(0), X(4)
+#else
+#define EACH_QUAD(X) X(0)
+#endif
+
+// Transposes each 4x4 block that the quads of v[0] to v[3] form.
+INLINE void transpose_quads(vec v[4]) {
+#define ZIP_LOW(q) q, LANES + q, q + 1, LANES + q + 1
+#define ZIP_HIGH(q) ZIP_LOW(q + 2)
+#define LOW_PAIRS(q) q, q + 1, LANES + q, LANES + q + 1
+#define HIGH_PAIRS(q) LOW_PAIRS(q + 2)
+    const vec a = SHUFFLE(v[0], v[1], EACH_QUAD(ZIP_LOW)), b = SHUFFLE(v[0], v[1], EACH_QUAD(ZIP_HIGH));
+    const vec c = SHUFFLE(v[2], v[3], EACH_QUAD(ZIP_LOW)), d = SHUFFLE(v[2], v[3], EACH_QUAD(ZIP_HIGH));
+    v[0] = SHUFFLE(a, c, EACH_QUAD(LOW_PAIRS)), v[1] = SHUFFLE(a, c, EACH_QUAD(HIGH_PAIRS));
+    v[2] = SHUFFLE(b, d, EACH_QUAD(LOW_PAIRS)), v[3] = SHUFFLE(b, d, EACH_QUAD(HIGH_PAIRS));
+}
+
+// Quad q comes from p + q * step.
+INLINE vec load_quads(const float *p, int64_t step) {
+#if defined(X86) && LANES == 16
+    __m512 x = _mm512_castps128_ps512(_mm_loadu_ps(p));
+    x = _mm512_insertf32x4(x, _mm_loadu_ps(p + step), 1);
+    x = _mm512_insertf32x4(x, _mm_loadu_ps(p + 2 * step), 2);
+    return _mm512_insertf32x4(x, _mm_loadu_ps(p + 3 * step), 3);
+#elif defined(X86) && LANES == 8
+    return _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(p)), _mm_loadu_ps(p + step), 1);
+#else
+    vec x;
+    for (int q = 0; q < LANES / 4; q++) memcpy((char *)&x + 16 * q, p + q * step, 16);
+    return x;
+#endif
+}
+
+// Lanes 0, 2, 4... of a and then of b.
+INLINE vec even_lanes(vec a, vec b) {
+#define EVENS(q) 2 * q, 2 * q + 2, 2 * q + 4, 2 * q + 6
+    return SHUFFLE(a, b, EACH_QUAD(EVENS));
+}
+
+// Swaps lanes whose numbers differ in the bit `distance`, which is 1, 2, 4 or 8.
+INLINE vec swap_lanes(vec x, int distance) {
+#define ACROSS(q, d) (q ^ d) % LANES, ((q + 1) ^ d) % LANES, ((q + 2) ^ d) % LANES, ((q + 3) ^ d) % LANES
+#define ACROSS_1(q) ACROSS(q, 1)
+#define ACROSS_2(q) ACROSS(q, 2)
+#define ACROSS_4(q) ACROSS(q, 4)
+#define ACROSS_8(q) ACROSS(q, 8)
+    return distance == 1   ? SHUFFLE(x, x, EACH_QUAD(ACROSS_1))
+           : distance == 2 ? SHUFFLE(x, x, EACH_QUAD(ACROSS_2))
+           : distance == 4 ? SHUFFLE(x, x, EACH_QUAD(ACROSS_4))
+                           : SHUFFLE(x, x, EACH_QUAD(ACROSS_8));
+}
+
+INLINE float sum_lanes(vec x) {
+    UNROLLED for (int distance = LANES / 2; distance; distance /= 2) x += swap_lanes(x, distance);
+    return x[0];
+}
+
+INLINE float max_lane(vec x) {
+    UNROLLED for (int distance = LANES / 2; distance; distance /= 2) x = max_of(x, swap_lanes(x, distance));
+    return x[0];
+}
+
+// Lane i of the result, for i below 4, is the sum of v[i]'s lanes.
+INLINE vec sum_lanes_of_four(vec v[4]) {
+    transpose_quads(v);
+    vec x = (v[0] + v[1]) + (v[2] + v[3]);
+    UNROLLED for (int distance = LANES / 2; distance >= 4; distance /= 2) x += swap_lanes(x, distance);
+    return x;
+}
+
+// Rows of floats.
+
+INLINE void fill_row(float *y, float value, int64_t count) { EACH_VECTOR(i, n, count, store_n(y + i, splat(value), n);); }
+
+INLINE void add_row(float *y, const float *x, int64_t count) {
+    EACH_VECTOR(i, n, count, store_n(y + i, load_n(y + i, n) + load_n(x + i, n), n););
+}
+
+// y[i] = x[i * stride].
+INLINE void gather_row(float *y, const float *x, int64_t stride, int64_t count) {
+    int64_t done = 0;
+    if (stride == 1) {
+        EACH_VECTOR(i, n, count, store_n(y + i, load_n(x + i, n), n););
+    } else if (stride == 0) {
+        if (count) fill_row(y, *x, count);
+    } else {
+        for (; stride == 2 && done + LANES < count; done += LANES)
+            store(y + done, even_lanes(load(x + 2 * done), load(x + 2 * done + LANES)));
+        for (; done < count; done++) y[done] = x[done * stride];
+    }
+}
+
+// y[i * stride] = x[i].
+INLINE void scatter_row(float *y, int64_t stride, const float *x, int64_t count) {
+    if (stride == 1)
+        gather_row(y, x, 1, count);
+    else
+        for (int64_t i = 0; i < count; i++) y[i * stride] = x[i];
+}
+
+// The row itself if it has no gaps or is absent, and else a copy in `buffer`.
+INLINE const float *contiguous(const float *x, int64_t stride, int64_t count, float *buffer) {
+    if (!x || stride == 1) return x;
+    gather_row(buffer, x, stride, count);
+    return buffer;
+}

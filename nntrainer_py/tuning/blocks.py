@@ -1,0 +1,73 @@
+"""Block sizes for the matrix product of csrc/product.h."""
+
+from typing import Any, NamedTuple
+
+LINE = 16  # floats in a cache line, and in the widest vector
+PANEL = 64  # columns in the widest panel
+STRIP = 6  # rows in a strip
+GROUP = 48  # rows that are copied at a time
+
+_PACKED = 1 << 16  # floats in a packed block: half of a small second-level cache
+_LEAST_WORK = 1 << 17  # multiplications that are worth handing to another thread
+_LARGEST_PARTIAL = 1 << 16
+
+
+class Tuning(NamedTuple):
+    arguments: dict[str, Any]
+    scratch: int
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, b: int) -> int:
+    return ceil_div(a, b) * b
+
+
+def even_block(size: int, most: int, multiple: int = 1) -> int:
+    """The size of blocks that are equal, as nearly as `multiple` allows, and not much larger than `most`."""
+    return min(size, round_up(ceil_div(size, ceil_div(size, max(most, 1))), multiple))
+
+
+def lines(*sizes: int) -> int:
+    """The floats that buffers of these sizes take, each starting on a cache line."""
+    return sum(round_up(size, LINE) for size in sizes)
+
+
+def panels(depth: int, columns: int) -> int:
+    return depth * round_up(columns, PANEL)
+
+
+def tune_product(
+    items: int, rows: int, columns: int, depth: int, threads: int, copied_rows: int, can_split_depth: bool
+) -> Tuning:
+    """`copied_rows` is how many rows of the left operand are copied at a time."""
+    work, size = items * rows * columns * depth, items * rows * columns
+    workers = max(1, min(threads, work // _LEAST_WORK))
+
+    # With a small result and a long sum, each thread reads only its own part of both operands.
+    parts = 1
+    if can_split_depth and workers > 1 and size <= _LARGEST_PARTIAL and depth >= 4 * max(rows, columns, 16 * workers):
+        parts = workers
+    wanted = ceil_div(workers, parts * items)  # blocks of the result
+
+    # A block is packed once for all its rows. With few rows that is not worth a large buffer.
+    packed = min(_PACKED, max(4096, 256 * rows))
+    block_columns = even_block(columns, max(PANEL, min(packed // min(depth, 256 if rows > GROUP else 32), 512)), PANEL)
+    column_blocks = ceil_div(columns, block_columns)
+    if wanted > 1 and column_blocks % wanted and rows < min(columns, 4 * GROUP * wanted) and columns >= LINE * wanted:
+        column_blocks = round_up(column_blocks, wanted)
+        block_columns = even_block(columns, ceil_div(columns, column_blocks), LINE)
+        column_blocks = ceil_div(columns, block_columns)
+    row_blocks = 1
+    if wanted > 1:  # several tasks for each thread, where they are long, let a delayed thread be helped
+        row_blocks = next(count for count in range(1, wanted + 1) if count * column_blocks % wanted == 0)
+        row_blocks *= max(1, min(rows // (row_blocks * 512), 4 * wanted // (row_blocks * column_blocks)))
+    block_rows = even_block(rows, ceil_div(rows, row_blocks), 2)
+    deepest = min(packed // round_up(block_columns, PANEL), 256 if copied_rows == GROUP else 512)
+    block_depth = even_block(ceil_div(depth, parts), max(deepest, 8), 8)
+
+    per_thread = lines(panels(block_depth, block_columns), copied_rows * (block_depth + LINE))
+    blocks = {"block_rows": block_rows, "block_columns": block_columns, "block_depth": block_depth, "parts": parts}
+    return Tuning(blocks, threads * per_thread + lines(parts * size if parts > 1 else 0))

@@ -1,0 +1,107 @@
+"""Every native kernel against numpy in float64, on each instruction set that this machine has."""
+
+import ctypes
+import os
+from functools import partial
+
+import numpy as np
+import pytest
+from support import ROOT
+from support.kernel_cases import make_call, run_call
+
+from nntrainer_py.backends.base import Status, StepStopped
+from nntrainer_py.backends.native import NativeBackend
+from nntrainer_py.backends.native.abi import NATIVE_KERNELS, header
+from nntrainer_py.backends.native.library import usable_instruction_sets
+from nntrainer_py.backends.numpy import NumpyBackend
+from nntrainer_py.passes.tune import tune_call
+from nntrainer_py.program import kernels
+from nntrainer_py.program.tensor import Purpose, new_tensor
+from nntrainer_py.tuning import convolution
+
+SEEDS = int(os.environ.get("KERNEL_TEST_SEEDS", "24"))
+# Paths of other builds of the kernels, to test instead: with sanitizers, or with another processor's vector width.
+LIBRARIES = os.environ.get("KERNEL_TEST_LIBRARIES", "").split() or usable_instruction_sets() or ["baseline"]
+
+METHODS = {
+    "patches": convolution.patches,
+    "planar": convolution.planar,
+    "depthwise": convolution.depthwise,
+    "winograd2": partial(convolution.winograd, side=2),
+    "winograd4": partial(convolution.winograd, side=4),
+}
+
+
+def open_native(library, threads):
+    if not os.path.isabs(library):
+        return NativeBackend(threads, instruction_set=library)
+    backend = NativeBackend(threads)
+    replay = ctypes.CDLL(library).nntrainer_replay
+    replay.argtypes, backend.replay = backend.replay.argtypes, replay
+    return backend
+
+
+def outcome(*arguments):
+    try:
+        return run_call(*arguments)
+    except StepStopped as stopped:
+        return stopped.status
+
+
+def assert_matches(got, expected, call):
+    if isinstance(got, Status) or isinstance(expected, Status):
+        assert got is expected, call
+        return
+    for name, wanted in expected.items():
+        # Rounding errors scale with the terms of a sum, and not with what is left when they cancel.
+        terms = call.inputs["x"].size / wanted.size if call.kernel is kernels.SUMS else 1
+        scale = max(np.abs(wanted).max(), np.sqrt(terms), 1) if call.kernel.flops or terms > 1 else 1
+        np.testing.assert_allclose(got[name], wanted, rtol=1e-5, atol=1e-5 * scale, err_msg=f"{name} of {call}")
+
+
+def compare(call, values, seed, tuned):
+    expected = outcome(call, values, NumpyBackend(8))
+    for library in LIBRARIES:
+        backend = open_native(library, threads=1 + seed % 3)
+        assert_matches(outcome(tuned(call, backend.target), values, backend), expected, call)
+
+    # Again, with each output written over an input wherever the signature allows it.
+    aliases = {}
+    for output, operands in call.kernel.in_place.items():
+        written = call.outputs.get(output)
+        for source in (call.inputs[name] for name in operands if written and name in call.inputs):
+            fits = source.same_view(written) and source.storage.size == written.storage.size
+            if fits and source.storage not in aliases.values():
+                aliases[written.storage] = source.storage
+                break
+    if aliases:
+        assert_matches(outcome(tuned(call, backend.target), values, backend, aliases), expected, call)
+
+
+@pytest.mark.parametrize("kernel", NATIVE_KERNELS, ids=str)
+def test_kernel_matches_numpy(kernel):
+    for seed in range(SEEDS * (6 if kernel is kernels.POINTWISE else 1)):
+        compare(*make_call(kernel, seed), seed, tune_call)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("kernel", [kernels.CONVOLVE, kernels.CONVOLVE_BACKWARD, kernels.CONVOLVE_GRADIENT], ids=str)
+def test_each_convolution_method_matches_numpy(kernel, method):
+    def forced(call, target):
+        arguments, floats = METHODS[method](convolution.describe(call, target))
+        return call.changed(**arguments, scratch=new_tensor("scratch", (floats or 1,), Purpose.SCRATCH, ""))
+
+    for seed in range(SEEDS // 2):
+        compare(*make_call(kernel, seed, method=method), seed, forced)
+
+
+def test_too_little_scratch_is_refused_and_not_overrun():
+    call, values = make_call(kernels.MATMUL, 0)
+    backend = NativeBackend(1)
+    short = tune_call(call, backend.target).changed(scratch=new_tensor("scratch", (1,), Purpose.SCRATCH, ""))
+    assert outcome(short, values, backend) is Status.SHORT_SCRATCH
+
+
+def test_header_matches_the_signatures():
+    written = (ROOT / "nntrainer_py/backends/native/csrc/kernels.h").read_text()
+    assert written == header(), "run scripts/write_kernels_header.py"

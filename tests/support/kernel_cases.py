@@ -1,0 +1,375 @@
+"""Seeded random calls of every kernel, with odd sizes and mixed layouts, and a bench to run one on."""
+
+import random
+
+import numpy as np
+
+from nntrainer_py.memory.plan import Plan
+from nntrainer_py.program import kernels
+from nntrainer_py.program.functions import FUNCTIONS
+from nntrainer_py.program.program import Call, Phase, Program
+from nntrainer_py.program.tensor import CHANNELS_LAST, Purpose, Storage, Tensor, new_tensor
+
+SIZES = (1, 2, 3, 5, 7, 8, 15, 16, 17, 33, 70)
+GUARD = 256  # bytes on both sides of every storage
+NEEDS_POSITIVE = ("sqrt", "log", "pow")
+
+
+class Maker(random.Random):
+    """Makes one call. `values` holds how to draw the inputs that are not just normal."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.values = {}
+
+    def size(self, most=70):
+        return self.choice([size for size in SIZES if size <= most])
+
+    def shape(self, rank=None, most=20000):
+        while True:
+            shape = tuple(self.size() for _ in range(rank or self.randint(1, 4)))
+            if np.prod(shape) <= most:
+                return shape
+
+    def maybe(self, value, chance=0.5):
+        return value if self.random() < chance else None
+
+    def dense(self, shape, order=None, values=None):
+        tensor = new_tensor("t", shape, Purpose.ACTIVATION, "", order)
+        if values:
+            self.values[tensor.storage] = values
+        return tensor
+
+    def tensor(self, shape, values=None, order=None):
+        """In any layout, and sometimes a slice of something larger."""
+        order = order or self.maybe(self.sample(range(len(shape)), len(shape)), 0.3)
+        axis, extra = self.randrange(len(shape)), self.choice((0, 0, 0, 3))
+        whole = self.dense(tuple(n + extra * (a == axis) for a, n in enumerate(shape)), order, values)
+        return whole.slice(axis, extra // 2, extra // 2 + shape[axis])
+
+    def spread(self, shape, values=None):
+        """Broadcast along some axes."""
+        return self.tensor(tuple(self.choice((1, n)) for n in shape), values).broadcast(shape)
+
+    def clock(self):
+        storage = Storage("clock", 2, Purpose.OPTIMIZER, "", integer=True)
+        self.values[storage] = lambda rng, n: [rng.integers(40), rng.integers(2**62)]
+        return Tensor(storage, (2,), (1,))
+
+    def stream(self):
+        return {"clock": self.clock(), "salt": self.randrange(2**62), "first": self.choice((0, 2**32 - 50))}
+
+    def epilogue(self, y, channel_axis="any"):
+        if channel_axis == "any":
+            operands = {name: self.spread(y.shape) for name in ("scale", "bias", "add", "gate")}
+        else:
+            shape = tuple(n if axis == channel_axis else 1 for axis, n in enumerate(y.shape))
+            operands = {name: self.dense(self.choice((shape, (1,)))).broadcast(y.shape) for name in ("scale", "bias")}
+            operands |= {name: y.on(self.dense((y.storage.size,)).storage) for name in ("add", "gate")}
+        operands = {name: self.maybe(tensor, 0.3) for name, tensor in operands.items()}
+        function = self.choice(("relu", "tanh") if operands["gate"] else ("none", "none", "relu", "tanh"))
+        return {"y": y, "alpha": self.choice((1.0, -0.5)), "function": function, **operands}
+
+
+def positive(rng, n):
+    return rng.uniform(0.5, 2, n)
+
+
+def whole_numbers(low, end):
+    return lambda rng, n: rng.integers(low, end, n)
+
+
+def scaled(deviation):
+    return lambda rng, n: rng.normal(0, deviation, n)
+
+
+def fill(m):
+    return {"y": m.tensor(m.shape()), "value": 2.5, "step": m.choice((0.0, 1.0))}
+
+
+def pointwise(m):
+    shape = m.shape(most=60000)
+    if m.random() < 0.3:
+        return {"x": m.spread(shape), **m.epilogue(m.tensor(shape))}
+    function = m.choice(FUNCTIONS)
+    values = positive if function in NEEDS_POSITIVE else scaled(0.3 if function == "tan" else 3)
+    gate = m.maybe(m.tensor(shape, values))
+    parameter = m.choice((-0.75, -1.0, 0.0, 2.0, 3.0) if function == "pow" else (0.0, 0.2))
+    return {
+        "y": m.tensor(shape),
+        "x": m.tensor(shape, values),
+        "gate": gate,
+        "function": function,
+        "parameter": parameter,
+    }
+
+
+def binary(m):
+    shape = m.shape()
+    operands = {"a": m.spread(shape, whole_numbers(-2, 4)), "b": m.spread(shape, whole_numbers(1, 4))}
+    return {**operands, "operation": m.choice(kernels.CHOICES["operation"]), **m.epilogue(m.tensor(shape))}
+
+
+def normalize(m):
+    shape = m.shape()
+    operands = {"x": m.tensor(shape), "mean": m.spread(shape), "inverse_std": m.spread(shape)}
+    return {**operands, "kept": m.maybe(m.tensor(shape)), **m.epilogue(m.tensor(shape))}
+
+
+def normalize_backward(m):
+    shape = m.shape()
+    operands = {name: m.spread(shape) for name in ("dy", "normalized", "inverse_std", "total", "weighted")}
+    return {**operands, "factor": m.maybe(m.spread(shape)), "count": 7, **m.epilogue(m.tensor(shape))}
+
+
+def dropout(m):
+    shape = m.shape()
+    return {"y": m.tensor(shape), "x": m.tensor(shape), "rate": 0.3, **m.stream()}
+
+
+def uniform(m):
+    return {"y": m.tensor(m.shape()), **m.stream()}
+
+
+def _reduction(m):
+    shape = m.choice([m.shape(most=80000), m.shape(), (m.size(17), 2100), (3000, m.size(17))])
+    return shape, tuple(m.choice((1, n)) for n in shape)
+
+
+def sums(m):
+    shape, reduced = _reduction(m)
+    outputs = {name: m.tensor(reduced) for name in m.sample(("total", "weighted"), m.randint(1, 2))}
+    return {
+        **outputs,
+        "x": m.tensor(shape),
+        "factor": m.maybe(m.spread(shape)),
+        "weight": m.tensor(shape),
+        "alpha": 0.5,
+    }
+
+
+def moments(m):
+    shape, reduced = _reduction(m)
+    x = m.tensor(shape, lambda rng, n: rng.normal(100, 1, n))  # where the mean square would lose the variance
+    optional = {name: m.maybe(m.tensor(reduced), 0.8) for name in ("variance", "inverse_std")}
+    return {"x": x, "mean": m.tensor(reduced), "epsilon": 1e-3, **optional}
+
+
+def maximum(m):
+    shape, reduced = _reduction(m)
+    return {"x": m.tensor(shape), "y": m.tensor(reduced)}
+
+
+def softmax(m):
+    shape = m.choice([m.shape(), (3, 2100)])
+    return {"y": m.tensor(shape), "x": m.tensor(shape, scaled(m.choice((1, 1000))))}
+
+
+def softmax_backward(m):
+    shape = m.shape()
+    return {name: m.tensor(shape) for name in ("dx", "dy", "y")}
+
+
+def softmax_loss(m):
+    shape = m.shape()
+    rows = (*shape[:-1], 1)
+    label = m.choice([{"label": m.tensor(shape, positive)}, {"index": m.tensor(rows, whole_numbers(-1, shape[-1]))}])
+    operands = {"losses": m.tensor(rows), "dx": m.maybe(m.tensor(shape), 0.7), "x": m.tensor(shape, scaled(3))}
+    return {**operands, **label, "weight": m.maybe(m.spread(rows, whole_numbers(0, 2))), "alpha": 0.25, "ignored": -1.0}
+
+
+def _lookup(m):
+    shape, entries = m.shape(most=3000), m.size(17)
+    table = m.tensor((entries, *(m.choice((1, n)) for n in shape))).broadcast((entries, *shape))
+    return m.tensor(shape), table, m.spread(shape, whole_numbers(0, entries))
+
+
+def gather(m):
+    return dict(zip(("y", "x", "index"), _lookup(m), strict=True))
+
+
+def scatter(m):
+    return dict(zip(("x", "y", "index"), _lookup(m), strict=True))
+
+
+def matmul(m):
+    stack = m.choice(((), (), (2,), (3, 2)))
+    rows, columns, depth = (m.choice((m.size(), m.size(), 130 if stack else 600)) for _ in range(3))
+    depth = m.choice((depth, depth, 1100))
+    a, b = m.tensor((*stack, rows, depth), scaled(depth**-0.5)), m.tensor((*m.choice((stack, ())), depth, columns))
+    y = m.tensor((*stack, rows, columns))
+    return {"a": a, "b": b.broadcast((*stack, depth, columns)), **m.epilogue(y, len(stack) + 1)}
+
+
+def _convolution(m, method):
+    """x, w and y, and the settings, such that `method` can apply."""
+    groups, channels, filters = m.choice((1, 1, 2, 3)), m.size(33), m.size(33)
+    taps, stride, dilation = ([m.choice(choices) for _ in "hw"] for choices in ((1, 2, 3, 5), (1, 1, 2, 3), (1, 1, 2)))
+    orders = [m.choice((None, CHANNELS_LAST)), m.choice((None, (2, 3, 1, 0))), m.choice((None, CHANNELS_LAST))]
+    if method in ("depthwise", "winograd2", "winograd4"):
+        orders = [CHANNELS_LAST, (2, 3, 1, 0), CHANNELS_LAST]
+        if method == "depthwise":
+            groups, channels, filters = m.choice((3, 17, 70, 1030)), 1, 1
+        else:
+            groups, taps, stride, dilation = 1, [3, 3], [1, 1], [1, 1]
+            channels, filters = (m.choice((3, 17, 64, 150, 270)) for _ in "cf")
+    before, after = ([m.randint(0, 3) for _ in "hw"] for _ in range(2))
+    spans = [(t - 1) * d + 1 for t, d in zip(taps, dilation, strict=True)]
+    image = [max(m.size(8 if channels * groups > 70 else 17), spans[a] - before[a] - after[a]) for a in (0, 1)]
+    grid = [(image[a] + before[a] + after[a] - spans[a]) // stride[a] + 1 for a in (0, 1)]
+    batch = m.size(5)
+    x = m.tensor((batch, groups * channels, *image), order=orders[0])
+    w = m.dense((groups * filters, channels, *taps), orders[1], scaled((channels * taps[0] * taps[1]) ** -0.5))
+    y = m.tensor((batch, groups * filters, *grid), scaled((batch * grid[0] * grid[1]) ** -0.5), orders[2])
+    names = ("stride_h", "stride_w", "dilation_h", "dilation_w", "top", "left")
+    return x, w, y, dict(zip(names, (*stride, *dilation, *before), strict=True), groups=groups)
+
+
+def convolve(m, method=None):
+    x, w, y, settings = _convolution(m, method)
+    return {"x": x, "w": w, **settings, **m.epilogue(y, 1)}
+
+
+def convolve_backward(m, method=None):
+    x, w, y, settings = _convolution(m, method)
+    return {"dy": y, "w": w, **settings, **m.epilogue(x, 1)}
+
+
+def convolve_gradient(m, method=None):
+    x, w, y, settings = _convolution(m, method)
+    return {"x": x, "dy": y, **settings, **m.epilogue(w, None)}
+
+
+def _pool(m):
+    window, stride = ([m.randint(1, 3) for _ in "hw"] for _ in range(2))
+    before, after = ([m.randrange(size) for size in window] for _ in range(2))
+    image = [max(m.size(33), size) for size in window]
+    grid = [(image[a] + before[a] + after[a] - window[a]) // stride[a] + 1 for a in (0, 1)]
+    leading, order = (m.size(3), m.size(33)), m.choice((None, CHANNELS_LAST))
+    names = ("window_h", "window_w", "stride_h", "stride_w", "top", "left")
+    settings = dict(zip(names, (*window, *stride, *before), strict=True), pooling=m.choice(kernels.CHOICES["pooling"]))
+    x, dx = (m.tensor((*leading, *image), whole_numbers(-5, 3), order) for _ in range(2))  # with ties
+    return x, dx, m.tensor((*leading, *grid), order=order), settings
+
+
+def pool(m):
+    x, _, y, settings = _pool(m)
+    return {"x": x, "y": y, **settings}
+
+
+def pool_backward(m):
+    x, dx, y, settings = _pool(m)
+    return {"dx": dx, "dy": y, "x": x if settings["pooling"] == "max" else None, **settings}
+
+
+def _recurrence(m):
+    cell, batch, steps, units = m.choice(kernels.CHOICES["cell"]), m.size(33), m.size(7), m.size()
+    width = units * {"rnn": 1, "lstm": 4}.get(cell, 3)
+    shared = {
+        "cell": cell, "function": m.choice(("tanh", "relu")), "gate_function": m.choice(("sigmoid", "hard_sigmoid")),
+        "w": m.dense((units, width), values=scaled(units**-0.5)),
+        "lengths": m.maybe(m.dense((batch,), values=whole_numbers(0, steps + 1))),
+        "gates": m.dense((batch, steps, width), values=lambda rng, n: rng.uniform(0, 1, n)),
+        "states": m.dense((batch, steps, units)),
+        "inner": None if cell == "rnn" else m.dense((batch, steps, units)),
+        **{name: m.randint(0, 1) for name in ("reverse", "drop_states", "last_is_first")},
+        **(m.maybe({"rate": 0.3, **m.stream()}) or {}),
+    }  # fmt: skip
+    return shared, (batch, steps, width), (batch, steps, units), (batch, units)
+
+
+def recurrent(m):
+    shared, wide, _, last = _recurrence(m)
+    return shared | {"projected": m.dense(wide), "bias": m.maybe(m.dense(wide[2:])), "last": m.maybe(m.dense(last))}
+
+
+def recurrent_backward(m):
+    shared, wide, narrow, last = _recurrence(m)
+    given = dict(m.sample([("dstates", m.dense(narrow)), ("dlast", m.dense(last))], m.randint(1, 2)))
+    dinner = m.dense(narrow) if shared["cell"] == "gru" else None
+    return shared | given | {"dgates": m.dense(wide), "previous": m.dense(narrow), "dinner": dinner}
+
+
+def _attention(m):
+    heads, queries, keys, key_width, value_width = (m.size(3), m.size(3)), m.size(), m.size(), m.size(), m.size()
+    shapes = {"q": (queries, key_width), "k": (keys, key_width), "v": (keys, value_width)}
+    shared = {name: m.tensor(heads + shape) for name, shape in shapes.items()}
+    shared |= {"mask": m.maybe(m.spread((*heads, queries, keys))), "alpha": key_width**-0.5, "causal": m.randint(0, 1)}
+    return shared | (m.maybe({"rate": 0.3, **m.stream()}) or {}), m.tensor((*heads, queries, value_width))
+
+
+def attention(m):
+    shared, y = _attention(m)
+    return shared | {"y": y}
+
+
+def attention_backward(m):
+    shared, dy = _attention(m)
+    return shared | {"dy": dy} | {f"d{name}": m.tensor(shared[name].shape) for name in m.sample("qkv", m.randint(1, 3))}
+
+
+def check_finite(m):
+    bad = m.choice((0, np.nan, np.inf))
+    return {"x": m.dense(m.shape(), values=lambda rng, n: np.where(np.arange(n) == n - 1, bad, 1))}
+
+
+def check_index(m):
+    odd = m.choice((0, -1, -2, 2.5, 5, np.nan))
+    x = m.dense(m.shape(), values=lambda rng, n: np.where(np.arange(n) == n - 1, odd, 4))
+    return {"x": x, "limit": 5, "ignored": -1.0}
+
+
+def tick(m):
+    return {"y": m.clock(), "clock": m.clock()}
+
+
+def schedule(m):
+    operands = {"y": m.dense((1,)), "clock": m.clock(), "earlier": m.dense((1,))}
+    return {**operands, "curve": m.choice(kernels.CHOICES["curve"]), "start": 0.9, "end": 0.2, "steps": 17}
+
+
+def adam(m):
+    shape = m.shape(most=60000)
+    operands = {name: m.tensor(shape) for name in ("new_w", "new_m", "new_v", "w", "m", "gradient")}
+    operands |= {"v": m.tensor(shape, positive), "rate": m.dense((1,), values=positive), "clock": m.clock()}
+    return {**operands, "epsilon": 0.1, "decay": m.choice((0.0, 0.1)), "epsilon_is_corrected": m.randint(0, 1)}
+
+
+def make_call(kernel, seed, **options):
+    """A call, and the values of its inputs by storage."""
+    m = Maker(f"{kernel.name} {seed} {options}")
+    call = Call(kernel, "", Phase.FORWARD, globals()[kernel.name](m, **options))
+    rng = np.random.default_rng(seed)
+    values = {}
+    for storage in dict.fromkeys(tensor.storage for tensor in call.inputs.values()):
+        drawn = m.values.get(storage, scaled(1))(rng, storage.size)
+        values[storage] = np.asarray(drawn, np.int64 if storage.integer else np.float32)
+    return call, values
+
+
+def run_call(call, values, backend, aliases=None):
+    """The outputs by name. Everything else, guard bytes and gaps in the outputs included, must stay as it was."""
+    offsets, end = {}, GUARD
+    for storage in dict.fromkeys(tensor.storage for tensor in call.tensors.values()):
+        offsets[storage] = end
+        end += -(-backend.target.nbytes(storage) // 64) * 64 + GUARD
+    offsets |= {output: offsets[source] for output, source in (aliases or {}).items()}
+    if end > len(backend.arena.bytes):
+        backend.arena.grow(end, keep=0)
+    arena = backend.arena.bytes[:end]
+    arena[:] = 0xFF
+    for storage, array in values.items():
+        backend.view(Tensor(storage, (storage.size,), (1,)), offsets[storage])[...] = array
+    before = arena.copy()
+
+    backend.bind(Plan(Program([call], [], {}), backend.target, offsets, {}, 0, end, end)).run()
+    views = {name: backend.view(tensor, offsets[tensor.storage]) for name, tensor in call.outputs.items()}
+    outputs = {name: view.copy() for name, view in views.items() if name != "scratch"}
+    after = arena.copy()
+    for memory in (before, after):
+        arena[:] = memory
+        for view in views.values():
+            view[...] = 0
+        memory[:] = arena
+    assert np.array_equal(before, after), f"wrote outside its outputs: {call}"
+    return outputs
