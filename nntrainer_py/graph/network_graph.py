@@ -90,7 +90,7 @@ class NetworkGraph:
         return Trace(
             [x for node in self.input_nodes for x in fed[node]],
             [m.labels[node.name] for node in self.label_nodes] if m.labelled else [],
-            [y for node in self.output_nodes for y in _shown(node, values[node])],
+            [_lasting(y) for node in self.output_nodes for y in _shown(node, values[node])],
             values,
         )
 
@@ -146,6 +146,11 @@ def _port_names(node: Node, count: int) -> list[str]:
 
 def _shown(node: Node, values: Sequence[VarGrad]) -> Sequence[VarGrad]:
     return values[:1] if node.layer.extra_outputs else values
+
+
+def _lasting(y: VarGrad) -> VarGrad:
+    """An output that is a view of a weight is copied, since it is read after the update."""
+    return y if y.value.storage.transient else ops.multiply(y, 1.0)
 
 
 def _gather_inputs(node: Node, values: dict[Node, Sequence[VarGrad]]) -> list[VarGrad]:
