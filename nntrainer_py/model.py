@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nntrainer_py.backends import MAX_THREADS, open_backend
-from nntrainer_py.backends.base import Backend
+from nntrainer_py.backends.base import Array, Backend
 from nntrainer_py.compiler import Compiler, Mode, Step
 from nntrainer_py.config import ModelSpec, apply_overrides, read_spec
 from nntrainer_py.config.spec import Section, Value
 from nntrainer_py.data import Dataset, Field, Schema, as_batch, open_dataset
 from nntrainer_py.data.settings import DataSettings
-from nntrainer_py.engine import Array, Engine
+from nntrainer_py.engine import Engine
 from nntrainer_py.errors import ConfigError, DataError, Error, Place, WeightsError, suggestion
 from nntrainer_py.files import check_writable
-from nntrainer_py.formats.nntrainer_bin import read_bin, write_bin
+from nntrainer_py.formats import Notes, read_configured_weights, read_weights, write_weights
 from nntrainer_py.graph import NetworkGraph
 from nntrainer_py.optimizers import make_optimizer
 from nntrainer_py.passes import UNOPTIMIZED, Optimizations
@@ -40,6 +40,8 @@ def load(
     backend: str = "auto",
     threads: int | None = None,
     seed: int | None = None,
+    budget: int | str | None = None,
+    swap_dir: Path | None = None,
     overrides: Iterable[str] = (),
     in_place: bool = True,
     share_derivatives: bool = True,
@@ -48,7 +50,8 @@ def load(
 ) -> "Model":
     """A model from an INI or YAML file, or from a ModelSpec. Nothing large is allocated until it is used.
 
-    `overrides` are strings such as "optimizer.learning_rate=0.01". The four switches turn off one memory
+    `budget`, in bytes or as in "128MiB", bounds the resident memory of the whole process; `swap_dir` lets
+    tensors wait on storage to meet it. `overrides` are strings such as "optimizer.learning_rate=0.01". The four switches turn off one memory
     optimization each; they change results by rounding at most.
     """
     overrides = [overrides] if isinstance(overrides, str) else list(overrides)
@@ -58,9 +61,11 @@ def load(
         spec = read_spec(os.fspath(source), overrides)
     else:
         raise ConfigError(f"a model comes from a path or a ModelSpec, not from {type(source).__name__}")
-    for key, value in (("batch_size", batch_size), ("seed", seed)):
+    folder = swap_dir and os.path.abspath(swap_dir)
+    for name, value in {"batch_size": batch_size, "seed": seed, "budget": budget, "swap_dir": folder}.items():
         if value is not None:
-            spec.model.values[key] = Value(str(value), Place(f"the argument {key}"))
+            key = "memory_budget" if name == "budget" else name
+            spec.model.values[key] = Value(str(value), Place(f"the argument {name}"))
     if threads is not None and not (isinstance(threads, int | np.integer) and 1 <= threads <= MAX_THREADS):
         raise ConfigError(f"threads is {threads!r}, but must be a whole number from 1 to {MAX_THREADS}")
     optimizations = Optimizations(in_place, share_derivatives, share_gradients, recompute)
@@ -90,6 +95,7 @@ class Model:
         self._schema = Schema(inputs, labels, settings.classes)
         self._epochs_done = 0
         self._lock = threading.RLock()
+        self._take_notes(read_configured_weights(self._engine))
 
     @property
     def backend(self) -> str:
@@ -193,18 +199,23 @@ class Model:
     def load_weights(self, path: Path) -> None:
         """Read a `.bin`. The optimizer starts afresh, unless the config says `continue_train`."""
         with self._exclusive():
-            self._epochs_done = read_bin(os.fspath(path), self._engine, self._settings.continue_train)
+            self._take_notes(read_weights(os.fspath(path), self._engine, self._settings.continue_train))
 
-    def save_weights(self, path: Path, *, optimizer_state: bool = True) -> None:
+    def save_weights(self, path: Path, *, optimizer_state: bool = True, trainable_only: bool = False) -> None:
         """Write a `.bin`, atomically: the weights, Adam's moments unless left out, and the counters."""
         with self._exclusive():
-            write_bin(os.fspath(path), self._engine, self._epochs_done, optimizer_state)
+            notes = Notes(self._epochs_done, self.class_names)
+            write_weights(os.fspath(path), self._engine, notes, optimizer_state, trainable_only)
 
     def get_weights(self, *, trainable_only: bool = False) -> dict[str, Array]:
         """Copies, named "layer:weight", in the order and the shapes that a `.bin` has them."""
         with self._exclusive():
-            weights = (w for w in self._graph.saved_weights() if w.trainable or not trainable_only)
-            return {weight.full_name: self._engine.values(weight).copy() for weight in weights}
+            copies = {}
+            for weight in self._graph.saved_weights():
+                if weight.trainable or not trainable_only:
+                    with self._engine.store.reading(weight.tensor) as values:
+                        copies[weight.full_name] = values.copy()
+            return copies
 
     def set_weights(self, values: Mapping[str, Any]) -> None:
         """Replace the weights that are named. Axes of size 1 may be left out."""
@@ -220,14 +231,21 @@ class Model:
                 if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
                     raise WeightsError(f"the values for {name} must be finite numbers")
             for name, array in arrays.items():
-                self._engine.values_to_overwrite(known[name])[...] = array.reshape(known[name].tensor.shape)
+                with self._engine.store.writing(known[name].tensor) as target:
+                    target[...] = array.reshape(target.shape)
 
     def memory_report(self) -> "MemoryReport":
         """What training will take, found without allocating it. Print it, or read its attributes."""
-        from nntrainer_py.reports.memory import memory_report
+        from nntrainer_py.reports.memory import MemoryReport
 
         with self._exclusive():
-            return memory_report(self._compiler, self.batch_size, self._engine.backend.arena)
+            return MemoryReport(self._engine, self.batch_size)
+
+    def _take_notes(self, notes: Notes) -> None:
+        self._epochs_done = notes.epochs
+        self._schema = replace(
+            self._schema, class_names=self._settings.classes or notes.class_names or self.class_names
+        )
 
     @contextmanager
     def _exclusive(self) -> Iterator[None]:

@@ -1,10 +1,13 @@
 """Loss and accuracy over a data set."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
+from nntrainer_py.backends.base import Array
 from nntrainer_py.compiler import Mode, Step
 from nntrainer_py.data import Dataset, Field
-from nntrainer_py.engine import Array, Engine
+from nntrainer_py.engine import Engine
 from nntrainer_py.errors import DataError
 from nntrainer_py.graph import NetworkGraph
 
@@ -34,7 +37,7 @@ def gives_probabilities(graph: NetworkGraph) -> bool:
     return node.layer.activation in ("softmax", "sigmoid")
 
 
-def _hits(results: dict[str, Array], field: Field, indexed: bool) -> Array:
+def _hits(results: Mapping[str, Array], field: Field, indexed: bool) -> Array:
     """For each position that counts, whether the highest score is the label's. One output is cut at 0.5."""
     scores, label = results["scores"], results["label"]
     if field.shape == (1, 1, 1):

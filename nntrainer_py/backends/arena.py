@@ -12,6 +12,7 @@ from nntrainer_py.program.tensor import Tensor
 
 _PIECE = 1 << 21
 _HUGE_PAGES_FROM = 1 << 23  # below this, rounding up to huge pages would show in the resident size
+_PRESENT_AND_OWN = np.uint64(1 << 63 | 1 << 56)  # a page that was only read is shared, and takes no memory
 
 
 class Arena:
@@ -20,6 +21,10 @@ class Arena:
     def __init__(self) -> None:
         self._mapping: mmap.mmap | None = None
         self.bytes: NDArray[np.uint8] = np.zeros(0, np.uint8)
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.bytes)
 
     @property
     def address(self) -> int:
@@ -50,6 +55,19 @@ class Arena:
             piece = self.bytes[first : min(first + _PIECE, stop)]
             if piece.any():
                 piece[:] = 0
+
+    def poison(self, start: int, stop: int) -> None:
+        self.bytes[start:stop] = 0xFF
+
+    def touched_bytes(self) -> int:
+        """Where the system does not tell, 0 errs on the safe side."""
+        try:
+            with open("/proc/self/pagemap", "rb", buffering=0) as file:
+                file.seek(8 * (self.address // mmap.PAGESIZE))
+                entries = np.frombuffer(file.read(8 * (self.nbytes // mmap.PAGESIZE)), np.uint64)
+        except OSError:
+            return 0
+        return mmap.PAGESIZE * int(np.count_nonzero(entries & _PRESENT_AND_OWN == _PRESENT_AND_OWN))
 
     def release(self, start: int, stop: int) -> None:
         """Give the whole pages of a range back to the system. Their contents are lost."""

@@ -1,15 +1,19 @@
 """What a backend offers."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from enum import IntEnum
-from typing import Any
+from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from nntrainer_py.backends.arena import Arena
 from nntrainer_py.memory.plan import Plan
 from nntrainer_py.program.program import Call, Target
 from nntrainer_py.program.tensor import Tensor
+
+Array = NDArray[Any]
+Fill = Callable[[Sequence[Array]], None]  # writes a batch into arrays shaped like a program's `batch`
 
 
 class Status(IntEnum):
@@ -22,7 +26,7 @@ class Status(IntEnum):
 
 
 class StepStopped(Exception):
-    """A kernel did not return OK, and no later call has run."""
+    """A kernel did not return OK, and no later call has changed anything that outlives the step."""
 
     def __init__(self, call: Call, status: Status) -> None:
         super().__init__(f"{status.name} in {call.layer}: {call}")
@@ -34,25 +38,61 @@ class Executable(ABC):
     """A plan whose calls are bound to their addresses."""
 
     @abstractmethod
+    def load_batch(self, fill: Fill) -> None: ...
+
+    @abstractmethod
     def run(self, start: int = 0, stop: int | None = None) -> None:
-        """Replay the calls in [start, stop)."""
+        """Replay the calls in [start, stop), and wait for them."""
 
     @abstractmethod
     def timed_run(self) -> list[float]:
         """Replay all calls, and give the seconds that each took."""
 
+    @abstractmethod
+    def results(self) -> Mapping[str, Array]:
+        """The program's results, which hold until the next step of any plan."""
+
+    def submit(self, fill: Fill) -> Callable[[], float]:
+        """Start a whole step, and give a function that waits for its loss. Either may raise StepStopped.
+
+        A device overrides this, so that it can take the next batch before it has finished this one.
+        """
+        self.load_batch(fill)
+        self.run()
+        loss: float = self.results()["loss"].item()
+        return lambda: loss
+
+
+class Memory(Protocol):
+    """An arena. It starts empty, and new bytes are zero."""
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def grow(self, nbytes: int, keep: int) -> None:
+        """Become larger, keeping the first `keep` bytes."""
+
+    def zero(self, start: int, stop: int) -> None: ...
+
+    def poison(self, start: int, stop: int) -> None:
+        """Set all bits, which is a NaN at any width."""
+
+    def release(self, start: int, stop: int) -> None:
+        """The contents of this range are no longer needed."""
+
+    def touched_bytes(self) -> int:
+        """How much of it counts in the process's resident memory."""
+
 
 class Backend(ABC):
     name: str
     target: Target
-
-    def __init__(self) -> None:
-        self.arena = Arena()
+    arena: Memory
 
     @abstractmethod
     def bind(self, plan: Plan) -> Executable:
         """The result holds until the arena grows."""
 
-    def view(self, tensor: Tensor, offset: int) -> NDArray[Any]:
-        """The tensor whose storage lies at `offset`, as an array."""
-        return self.arena.view(tensor, offset, self.target.float_bytes)
+    @abstractmethod
+    def opened(self, tensor: Tensor, offset: int, writes: bool) -> AbstractContextManager[Array]:
+        """The tensor whose storage lies at `offset`, as an array: to read, or else to write all of."""

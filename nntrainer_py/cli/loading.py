@@ -22,12 +22,16 @@ _MAY_NAME_CLASSES = (".csv", ".tsv", ".txt", ".npy", ".npz")
 def read_config(args: Namespace) -> ModelSpec:
     spec = read_spec(args.model, args.set)
     given = {name: value for name, value in vars(args).items() if value is not None}
-    for name in ("save", "weights", "output", *_DATA_FLAGS):
+    for name in ("save", "weights", "output", "swap_dir", *_DATA_FLAGS):
         if given.get(name) == "":
             raise ConfigError("the path is empty", _place(name))
     for key in ("batch_size", "epochs", "seed", "shuffle"):
         if key in given:
             spec.model.values[key] = Value(given[key], _place(key))
+    if "budget" in given:
+        spec.model.values["memory_budget"] = Value(given["budget"], _place("budget"))
+    if "swap_dir" in given:
+        spec.model.values["swap_dir"] = Value(absolute(given["swap_dir"]), _place("swap_dir"))
     if "save" in given:
         spec.model.values["save_path"] = Value(absolute(given["save"]), _place("save"))
     replaced = {

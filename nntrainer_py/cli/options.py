@@ -37,6 +37,8 @@ def add_engine(parser: ArgumentParser) -> None:
     group.add_argument("--threads", type=int, metavar="N", help="of the native backend (default: all processors)")
     group.add_argument("--batch-size", metavar="N", help="samples in a step")
     group.add_argument("--seed", metavar="N", help="decides initial weights, shuffling, the split and dropout")
+    group.add_argument("--budget", metavar="SIZE", help="a limit on the memory of the whole process, such as 128MiB")
+    group.add_argument("--swap-dir", metavar="DIR", help="a folder on storage for what memory has no room for")
     for name, effect in SWITCHES.items():
         group.add_argument(f"--no-{name.replace('_', '-')}", dest=name, action="store_false", help=effect)
 

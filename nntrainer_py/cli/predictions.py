@@ -9,7 +9,7 @@ from math import prod
 
 import numpy as np
 
-from nntrainer_py.engine import Array
+from nntrainer_py.backends.base import Array
 from nntrainer_py.errors import Error
 from nntrainer_py.files import atomic_write
 from nntrainer_py.model import Model

@@ -81,7 +81,7 @@ def _assignments(line: str, place: Place) -> Iterator[tuple[str, str]]:
         raise ConfigError(f"expected 'key = value' or '[section]', not {line[:60]!r}; {hint}", place)
     key = key_name(key, place)
     value = _unquote(rest.strip(), place)
-    if is_verbatim(key) or key == "classes":
+    if is_verbatim(key) or key == "classes":  # noqa: SIM108
         parts = [key, value]
     else:  # a bar starts a further key: `unit = 3 | activation = relu`
         parts = [key, *re.split(r"\|\s*(\w+)\s*=", value)]

@@ -172,6 +172,15 @@ def _text(text: str) -> str:
     return text
 
 
+def _size(text: str) -> int:
+    match = re.fullmatch(r"([0-9]{1,20}(?:\.[0-9]{1,20})?)\s*(?:([kmgt])(i?b?)|b?)", text.lower())
+    if not match or not float(match[1]):
+        raise ValueError
+    base = 1000 if match[3] == "b" else 1024
+    return int(float(match[1]) * base ** " kmgt".index(match[2] or " "))
+
+
+SIZE = Kind("a size such as 128MiB or 1.5GiB (MB is 10**6 bytes, and M means MiB)", _size)
 BOOLEAN = Kind("true or false", _boolean)
 COUNT = integer(1)
 NUMBER = real("a number", lambda value: True)

@@ -7,6 +7,7 @@ from nntrainer_py.config.keys import (
     NAME,
     NON_NEGATIVE,
     PATH,
+    SIZE,
     TEXT,
     Configurable,
     Key,
@@ -15,6 +16,7 @@ from nntrainer_py.config.keys import (
     integer,
     list_of,
 )
+from nntrainer_py.config.paths import split_paths
 
 
 class ModelSettings(Configurable):
@@ -45,5 +47,8 @@ class ModelSettings(Configurable):
     shared_weights = Key(
         choice("last", "first"), "At which of its layers a `.bin` holds a shared weight that trains.", "last"
     )
-    swap = Key(BOOLEAN, "Allow swapping to `swap_dir` under a memory budget.", "false")
-    swap_dir = Key(PATH, "A folder on storage for tensors that a memory budget has no room for.", None)
+    weights = Key(Kind("a list of files", lambda text: tuple(split_paths(text))), "Weights to start from.", None)
+    memory_budget = Key(SIZE, "A limit on the peak resident memory of the whole process.", None)
+    swap_dir = Key(PATH, "A folder on storage for the tensors that memory has no room for.", None)
+    swap = Key(BOOLEAN, "Whether to swap when memory is short: by default, if there is a `swap_dir`.", None)
+    map_frozen = Key(BOOLEAN, "Map frozen weights from their file, so that processes share one copy.", "false")

@@ -7,14 +7,17 @@ of each weight that trains, then those two counts. There is no header, so the si
 import os
 import struct
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from nntrainer_py.engine import Array, Engine, pieces
+from nntrainer_py.backends.base import Array
+from nntrainer_py.engine import Engine
 from nntrainer_py.errors import Place, WeightsError
 from nntrainer_py.files import atomic_write
 from nntrainer_py.program.state import Weight
+from nntrainer_py.store import pieces
 
 _MARKER = b"adam"
 _COUNTERS = struct.Struct("<II")
@@ -40,22 +43,23 @@ def write_bin(path: str, engine: Engine, epochs: int, with_optimizer: bool) -> N
     trained = [weight for weight in weights if weight.trainable]
     with atomic_write(path, WeightsError) as file:
         for weight in weights:
-            for piece in _stored(engine.values(weight)):
-                if not np.isfinite(piece).all():
-                    message = f"not written, since the weight {weight.full_name} is not finite; lower the learning rate"
-                    raise WeightsError(message, Place(path))
-                file.write(piece.data)
+            with engine.store.reading(weight.tensor) as values:
+                for piece in _stored(values):
+                    if not np.isfinite(piece).all():
+                        cause = f"the weight {weight.full_name} is not finite; lower the learning rate"
+                        raise WeightsError(f"not written, since {cause}", Place(path))
+                    file.write(piece.data)
         if with_optimizer and any(map(_has_moments, trained)):
             file.write(_MARKER)
             for weight in trained:
                 for name in ("m", "v"):
-                    moment = engine.array(weight.slots[name]) if _has_moments(weight) else _zeros(weight)
-                    file.writelines(piece.data for piece in _stored(moment))
-        file.write(_COUNTERS.pack(min(epochs, 2**32 - 1), min(engine.steps_done, 2**32 - 1)))
+                    with engine.store.reading(weight.slots[name]) if _has_moments(weight) else _zeros(weight) as moment:
+                        file.writelines(piece.data for piece in _stored(moment))
+        file.write(_COUNTERS.pack(min(epochs, 2**32 - 1), min(engine.store.steps_done, 2**32 - 1)))
 
 
-def _zeros(weight: Weight) -> Array:
-    return np.broadcast_to(np.float32(0), weight.tensor.shape)
+def _zeros(weight: Weight) -> AbstractContextManager[Array]:
+    return nullcontext(np.broadcast_to(np.float32(0), weight.tensor.shape))
 
 
 def _stored(array: Array) -> Iterator[Array]:
@@ -82,20 +86,20 @@ def read_bin(path: str, engine: Engine, resume: bool) -> int:
                 _check_values(file, weight, "Adam's v of", Place(path), signed=False)
             file.seek(0)
             for weight in weights:
-                _read_into(file, engine.values_to_overwrite(weight))
-            engine.reset_optimizer()
+                _read_into(file, engine.store.writing(weight.tensor))
+            engine.store.reset_optimizer()
             if not resume:
                 return 0
             file.seek(len(_MARKER), os.SEEK_CUR)
             for weight in tail.moments:
                 for name in ("m", "v"):
                     if _has_moments(weight):
-                        _read_into(file, engine.array(weight.slots[name]))
+                        _read_into(file, engine.store.writing(weight.slots[name]))
                     else:
                         file.seek(_nbytes([weight]), os.SEEK_CUR)
     except OSError as cause:
         raise WeightsError(f"cannot read this file: {cause.strerror or cause}", Place(path)) from None
-    engine.steps_done = tail.steps
+    engine.store.steps_done = tail.steps
     return tail.epochs
 
 
@@ -137,9 +141,10 @@ def _check_values(file: BinaryIO, weight: Weight, what: str, place: Place, signe
             raise WeightsError(f"{what} {weight.full_name} holds negative values", place)
 
 
-def _read_into(file: BinaryIO, array: Array) -> None:
-    for _, piece in pieces(array):
-        data = file.read(4 * piece.size)
-        if len(data) < 4 * piece.size:
-            raise OSError("it shrank while it was being read")
-        piece[...] = np.frombuffer(data, "<f4").reshape(piece.shape)
+def _read_into(file: BinaryIO, target: AbstractContextManager[Array]) -> None:
+    with target as array:
+        for _, piece in pieces(array):
+            data = file.read(4 * piece.size)
+            if len(data) < 4 * piece.size:
+                raise OSError("it shrank while it was being read")
+            piece[...] = np.frombuffer(data, "<f4").reshape(piece.shape)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from time import perf_counter
 from typing import Any
 
+from nntrainer_py.compiler import Mode
 from nntrainer_py.config.spec import Section, Value
 from nntrainer_py.engine import Engine
 from nntrainer_py.memory.process import peak_resident_bytes
@@ -30,7 +31,7 @@ class Benchmark:
             optimizer.schedule = Constant(Section("schedule", {"learning_rate": Value("0", place)}, place))
         self._engine = engine
         self._step = usual_steps(engine.compiler, batch_size)[0]
-        self._batch = RandomBatch(engine.compiler, self._step, engine.seed)
+        self._batch = RandomBatch(engine.compiler, self._step, engine.store.seed)
         engine.run(self._step, self._batch.write)  # plans, draws the weights and touches the arena
 
     def time(self, seconds: float) -> dict[str, Any]:
@@ -39,8 +40,15 @@ class Benchmark:
         times = array("f")  # compact, since it counts in the peak
         last = perf_counter()
         deadline = last + seconds
+        earlier = None
         while last < deadline or len(times) < _FEWEST_STEPS:
-            engine.run(step, self._batch.write)
+            if step.mode is Mode.PREDICT:
+                engine.run(step, self._batch.write)
+            else:  # as in training, a step is submitted before the loss of the one before is awaited
+                latest = engine.submit(step, self._batch.write)
+                if earlier:
+                    earlier()
+                earlier = latest
             now = perf_counter()
             times.append(now - last)
             last = now
@@ -57,13 +65,15 @@ class Benchmark:
 
     def profile(self, seconds: float) -> Profile:
         """The median time of each call."""
-        bound = self._engine.bind(self._step)
+        executable = self._engine.bind(self._step)
         runs: list[list[float]] = []
         deadline = perf_counter() + seconds
         while len(runs) < _FEWEST_STEPS or (perf_counter() < deadline and len(runs) < _MOST_PROFILED_STEPS):
-            self._batch.write(bound.batch)
-            runs.append(bound.executable.timed_run())
-        return Profile(bound.plan.program.calls, [_median(times) for times in zip(*runs, strict=True)])
+            executable.load_batch(self._batch.write)
+            runs.append(executable.timed_run())
+        return Profile(
+            self._engine.plan(self._step).program.calls, [_median(times) for times in zip(*runs, strict=True)]
+        )
 
 
 def _median(values: Iterable[float]) -> float:

@@ -5,13 +5,12 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from nntrainer_py.backends.arena import Arena
-from nntrainer_py.compiler import Compiler
+from nntrainer_py.engine import Engine
 from nntrainer_py.memory.process import resident_bytes
 from nntrainer_py.passes import UNOPTIMIZED, Optimizations
 from nntrainer_py.program.tensor import Purpose, Storage
 from nntrainer_py.reports.memory_text import describe
-from nntrainer_py.reports.prediction import predicted_peak_bytes, touched_bytes
+from nntrainer_py.reports.prediction import predicted_peak_bytes
 from nntrainer_py.reports.steps import usual_steps
 from nntrainer_py.reports.usage import bytes_by_layer, find_peak, planned_bytes
 
@@ -21,8 +20,9 @@ _SWITCHES = ("in_place", "share_derivatives", "share_gradients", "recompute")
 class MemoryReport:
     """The arena is that of the model's largest step. Figures that need further plans are computed when read."""
 
-    def __init__(self, compiler: Compiler, batch_size: int, touched: int) -> None:
-        self._compiler = compiler
+    def __init__(self, engine: Engine, batch_size: int) -> None:
+        self._compiler = compiler = engine.compiler
+        touched = engine.backend.arena.touched_bytes()
         self._steps = usual_steps(compiler, batch_size)
         self._plans = {step: compiler.plan(step) for step in self._steps}
         self._largest = max(self._steps, key=lambda step: self._plans[step].arena_bytes)
@@ -100,11 +100,6 @@ class MemoryReport:
 
     def _tensor(self, storage: Storage) -> dict[str, Any]:
         return {"name": storage.name, "purpose": storage.purpose.value, "bytes": planned_bytes(self._plan, storage)}
-
-
-def memory_report(compiler: Compiler, batch_size: int, arena: Arena | None = None) -> MemoryReport:
-    """Give the model's `arena` if it may be in use, so that the prediction does not count its pages twice."""
-    return MemoryReport(compiler, batch_size, touched_bytes(arena) if arena else 0)
 
 
 def _by_name(purposes: Counter[Purpose]) -> dict[str, int]:

@@ -15,7 +15,9 @@ def tune_matmul(call: Call, target: Target) -> Tuning:
         turned = {name: tensor.T for name, tensor in (tensors | {"a": b, "b": tensors["a"]}).items()}
     y, a = (turned or tensors)["y"], (turned or tensors)["a"]
     copied_rows = GROUP if a.strides[-2] == 1 and a.strides[-1] > LINE else 0
-    blocks, scratch = tune_product(prod(y.shape[:-2]), *y.shape[-2:], a.shape[-1], target.threads, copied_rows, y.whole)
+    blocks, scratch = tune_product(
+        prod(y.shape[:-2]), y.shape[-2], y.shape[-1], a.shape[-1], target.threads, copied_rows, y.whole
+    )
     return Tuning(blocks | turned, scratch)
 
 

@@ -42,7 +42,7 @@ def test_tails(tmp_path, tail, steps):
     model = make()
     model.load_weights(tmp_path / "a.bin")
     assert b"".join(map(floats, model.get_weights().values())) == WEIGHTS
-    assert model._engine.steps_done == steps
+    assert model._engine.store.steps_done == steps
 
 
 def test_training_resumes_exactly(tmp_path, backend):

@@ -69,11 +69,11 @@ def test_maximum_survives_rounding_between_the_passes(maximum):
     model.set_weights({"x:weight": [1, 3, 2]})
     plan = training_plan(model, 1)
     bound = model._engine.bind(next(iter(model._engine._plans)))
-    bound.batch[0][...] = 2.5
+    bound.load_batch(lambda batch: batch[0].fill(2.5))
     turn = next(i for i, call in enumerate(plan.program.calls) if call.phase.value == "backward")
-    bound.executable.run(0, turn)
+    bound.run(0, turn)
     model.set_weights({"x:weight": [1, np.nextafter(3, 0), 2]})
-    bound.executable.run(turn)
+    bound.run(turn)
     assert model.get_weights()["x:weight"].ravel() == pytest.approx([1, 3 - 6, 2])
 
 

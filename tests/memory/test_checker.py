@@ -76,7 +76,7 @@ def test_any_moved_storage_is_refused_or_harmless():
     )
     model = build(spec_of(*layers, loss="mse"))
     plan, start = training_plan(model), model.get_weights()
-    bound = model._engine.bind(next(iter(model._engine._plans)))
+    model._engine.bind(next(iter(model._engine._plans)))
     rng, draw = np.random.default_rng(0), random.Random(0)
     batch = [rng.normal(size=tensor.shape) for tensor in plan.program.batch]
 
@@ -87,7 +87,7 @@ def test_any_moved_storage_is_refused_or_harmless():
         model._engine.backend.bind(plan).run()
         return model.get_weights()
 
-    expected, refused, storages = weights_after_a_step(), 0, list(bound.plan.lifetimes)
+    expected, refused, storages = weights_after_a_step(), 0, list(plan.lifetimes)
     for _ in range(200):
         storage = draw.choice(storages)
         home, plan.offsets[storage] = plan.offsets[storage], plan.offsets[draw.choice(storages)]

@@ -118,4 +118,4 @@ def test_nothing_changes_when_the_loss_is_not_finite(backend):
     with pytest.raises(nn.TrainingError, match="not finite"):
         model.train_step(*data_for(model))
     np.testing.assert_equal(model.get_weights(), before)
-    assert model._engine.steps_done == 0
+    assert model._engine.store.steps_done == 0

@@ -6,7 +6,6 @@ import pytest
 import nntrainer_py as nn
 from nntrainer_py.backends.arena import Arena
 from nntrainer_py.reports.memory_text import describe
-from nntrainer_py.reports.prediction import touched_bytes
 
 needs_pagemap = pytest.mark.skipif(not os.access("/proc/self/pagemap", os.R_OK), reason="no page map to read")
 
@@ -22,10 +21,10 @@ def chain(layers=3, width=16, backend="numpy", **settings):
 def test_the_arena_is_the_one_that_training_takes(backend):
     model = chain(backend=backend)
     report = model.memory_report()
-    assert len(model._engine.backend.arena.bytes) == 0
+    assert model._engine.backend.arena.nbytes == 0
     data = np.ones((16, 16)), np.ones((16, 16))
     model.fit(data, data)
-    assert len(model._engine.backend.arena.bytes) == report.arena_bytes
+    assert model._engine.backend.arena.nbytes == report.arena_bytes
 
 
 def test_the_peak_adds_up_to_the_lower_bound():
@@ -76,9 +75,9 @@ def test_a_model_far_larger_than_memory_is_reported():
 def test_only_written_pages_count_as_touched():
     arena = Arena()
     arena.grow(4 << 20, keep=0)
-    assert not arena.bytes.any() and touched_bytes(arena) == 0
+    assert not arena.bytes.any() and arena.touched_bytes() == 0
     arena.bytes[:] = 1
-    assert touched_bytes(arena) == 4 << 20
+    assert arena.touched_bytes() == 4 << 20
 
 
 @needs_pagemap

@@ -69,7 +69,7 @@ def assert_gradients_match_differences(model, inputs, labels, rng, step=1e-6):
 
     def loss_with(name, values):
         model.set_weights(start | {name: values})
-        model._engine.steps_done = 0  # for the same random draws
+        model._engine.store.steps_done = 0  # for the same random draws
         return model.train_step(inputs, labels)
 
     for name, gradient in gradients(model, inputs, labels).items():

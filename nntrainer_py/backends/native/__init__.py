@@ -7,7 +7,8 @@ from itertools import accumulate
 
 import numpy as np
 
-from nntrainer_py.backends.base import Backend, Executable, Status, StepStopped
+from nntrainer_py.backends.base import Executable, Status, StepStopped
+from nntrainer_py.backends.host import HostBackend, HostExecutable
 from nntrainer_py.backends.native.abi import NATIVE_KERNELS, pack_arguments
 from nntrainer_py.backends.native.library import load_library
 from nntrainer_py.memory.plan import Plan
@@ -25,8 +26,9 @@ def _usable_threads(wanted: int) -> int:
     return wanted if _team_owner == os.getpid() else 1
 
 
-class _Replay(Executable):
+class _Replay(HostExecutable):
     def __init__(self, plan: Plan, backend: "NativeBackend") -> None:
+        super().__init__(plan, backend)
         base = backend.arena.address
 
         def address(tensor: Tensor) -> int:
@@ -81,7 +83,7 @@ class _Replay(Executable):
             raise StepStopped(self._calls[start + self._done.value], Status(status))
 
 
-class NativeBackend(Backend):
+class NativeBackend(HostBackend):
     name = "native"
 
     def __init__(self, threads: int, processors: int | None = None, instruction_set: str | None = None) -> None:

@@ -72,7 +72,7 @@ def header() -> str:
         return f"#define {name}(X) \\\n" + _wrapped(" ".join(f"X({entry})" for entry in entries), "    ", " \\")
 
     blocks = [
-        "// The arguments of each kernel. Written by scripts/write_kernels_header.py from program/kernels.py; do not edit.\n"
+        "// The arguments of each kernel. Written by scripts/write_kernels_header.py; do not edit.\n"
         '// clang-format off\n#pragma once\n\n#include "tensor.h"',
         enum("status", [status.name for status in Status]),
         *(enum(name, list(words)) for name, words in CHOICES.items() if name != "gate_function"),

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nntrainer_py.backends.base import Backend, Executable, Status, StepStopped
+from nntrainer_py.backends.base import Executable, Status, StepStopped
+from nntrainer_py.backends.host import HostBackend, HostExecutable
 from nntrainer_py.backends.numpy import elementwise, products, reductions, sequences, updates
 from nntrainer_py.memory.plan import Plan
 from nntrainer_py.program.kernels import EPILOGUE_ATTRIBUTES, EPILOGUE_INPUTS, KERNELS
@@ -25,7 +26,7 @@ _FUNCTIONS = {
 class NumpyCall:
     """A call with arrays for operands. A kernel with an epilogue returns r; any other may return a Status."""
 
-    def __init__(self, call: Call, plan: Plan, backend: Backend) -> None:
+    def __init__(self, call: Call, plan: Plan, backend: HostBackend) -> None:
         kernel = call.kernel
         self.call = call
         self.arguments: dict[str, Any] = dict.fromkeys(kernel.optional) | call.attributes
@@ -43,9 +44,10 @@ class NumpyCall:
                 raise StepStopped(self.call, Status(result))
 
 
-class _Replay(Executable):
-    def __init__(self, calls: list[NumpyCall]) -> None:
-        self._calls = calls
+class _Replay(HostExecutable):
+    def __init__(self, plan: Plan, backend: HostBackend) -> None:
+        super().__init__(plan, backend)
+        self._calls = [NumpyCall(call, plan, backend) for call in plan.program.calls]
 
     def run(self, start: int = 0, stop: int | None = None) -> None:
         for call in self._calls[start:stop]:
@@ -60,7 +62,7 @@ class _Replay(Executable):
         return seconds
 
 
-class NumpyBackend(Backend):
+class NumpyBackend(HostBackend):
     name = "numpy"
 
     def __init__(self, float_bytes: int = 4) -> None:
@@ -69,4 +71,4 @@ class NumpyBackend(Backend):
         self.target = Target(float_bytes=float_bytes, planned_scratch=False)
 
     def bind(self, plan: Plan) -> Executable:
-        return _Replay([NumpyCall(call, plan, self) for call in plan.program.calls])
+        return _Replay(plan, self)

@@ -19,11 +19,13 @@ typedef struct {
 } Attention;
 
 // Both calls name their settings alike.
-#define ATTENTION(call)                                                                                       \
-    {&call->q, &call->k, &call->v, &call->mask, (float)call->alpha, call->causal, call->clock.data != NULL,   \
-     make_dropout(&call->clock, call->salt, call->rate), call->first, call->block_rows, call->q.shape[2],     \
-     call->k.shape[2], call->k.shape[3], call->v.shape[3], round_up(call->k.shape[2], 2 * LINE) + LINE, call, \
-     .scratch = call->scratch.data}
+#define ATTENTION(call)                                                                                              \
+    {                                                                                                                \
+        &call->q, &call->k, &call->v, &call->mask, (float)call->alpha, call->causal, call->clock.data != NULL,       \
+            make_dropout(&call->clock, call->salt, call->rate), call->first, call->block_rows, call->q.shape[2],     \
+            call->k.shape[2], call->k.shape[3], call->v.shape[3], round_up(call->k.shape[2], 2 * LINE) + LINE, call, \
+            .scratch = call->scratch.data                                                                            \
+    }
 
 // A head's matrix (positions, width), from a row on.
 INLINE Matrix head_of(const Tensor *t, int64_t head, int64_t row) {
@@ -32,14 +34,17 @@ INLINE Matrix head_of(const Tensor *t, int64_t head, int64_t row) {
 
 INLINE Matrix transposed(Matrix m) { return (Matrix){m.data, m.column_stride, m.row_stride}; }
 
-INLINE void pack(float *panels, Matrix m, int64_t rows, int64_t columns) { pack_panels(panels, rows, m.data, m.row_stride, m.column_stride, rows, columns); }
+INLINE void pack(float *panels, Matrix m, int64_t rows, int64_t columns) {
+    pack_panels(panels, rows, m.data, m.row_stride, m.column_stride, rows, columns);
+}
 
 // The softmax of the scores of `rows` queries.
 static void compute_weights(const Attention *a, float *own, int64_t head, int64_t first, int64_t rows) {
     float *weights = own + a->weights;
     const int64_t keys = a->keys;
     const float alpha = a->alpha;
-    multiply((Matrix){weights, a->pitch, 1}, head_of(a->q, head, first), own + a->keys_panels, rows, a->key_width, keys, false);
+    multiply((Matrix){weights, a->pitch, 1}, head_of(a->q, head, first), own + a->keys_panels, rows, a->key_width, keys,
+             false);
     for (int64_t row = first; row < first + rows; row++, weights += a->pitch) {
         const Matrix mask = a->mask->data ? head_of(a->mask, head, row) : (Matrix){0};
         EACH_VECTOR(i, n, keys, {
@@ -55,7 +60,8 @@ static void compute_weights(const Attention *a, float *own, int64_t head, int64_
 static void drop_out(const Attention *a, float *block, int64_t head, int64_t first, int64_t rows) {
     for (int64_t row = first; a->drops_out && row < first + rows; row++, block += a->pitch) {
         const int64_t position = a->first + (head * a->queries + row) * a->keys;
-        EACH_VECTOR(i, n, a->keys, store(block + i, load_n(block + i, n) * dropout_mask(&a->dropout, position + i, 1)););
+        EACH_VECTOR(i, n, a->keys,
+                    store(block + i, load_n(block + i, n) * dropout_mask(&a->dropout, position + i, 1)););
     }
 }
 
@@ -75,7 +81,8 @@ static void forward_head(const void *context, int64_t head, int thread) {
 
 static void copy_out(const Tensor *target, int64_t head, const float *source) {
     for (int64_t row = 0; target->data && row < target->shape[2]; row++)
-        scatter_row(head_of(target, head, row).data, target->stride[3], source + row * target->shape[3], target->shape[3]);
+        scatter_row(head_of(target, head, row).data, target->stride[3], source + row * target->shape[3],
+                    target->shape[3]);
 }
 
 // Each derivative is written only after the last read of the operand that it may overwrite.
@@ -98,13 +105,17 @@ static void backward_head(const void *context, int64_t head, int thread) {
         if (call->dv.data) {
             drop_out(a, weights.data, head, first, rows);
             pack(block, head_of(&call->dy, head, first), rows, value_width);
-            multiply((Matrix){own + a->dvalues, value_width, 1}, transposed(weights), block, keys, rows, value_width, first > 0);
+            multiply((Matrix){own + a->dvalues, value_width, 1}, transposed(weights), block, keys, rows, value_width,
+                     first > 0);
         }
         if (call->dk.data) {
             pack(block, head_of(a->q, head, first), rows, key_width);
-            multiply((Matrix){own + a->dkeys, key_width, 1}, transposed(dweights), block, keys, rows, key_width, first > 0);
+            multiply((Matrix){own + a->dkeys, key_width, 1}, transposed(dweights), block, keys, rows, key_width,
+                     first > 0);
         }
-        if (call->dq.data) multiply(head_of(&call->dq, head, first), dweights, own + a->query_side_panels, rows, keys, key_width, false);
+        if (call->dq.data)
+            multiply(head_of(&call->dq, head, first), dweights, own + a->query_side_panels, rows, keys, key_width,
+                     false);
     }
     copy_out(&call->dk, head, own + a->dkeys), copy_out(&call->dv, head, own + a->dvalues);
 }

@@ -1,30 +1,38 @@
 #include "convolution.h"
 
 static Method *const correlators[] = {
-    [METHOD_PATCHES] = correlate_patches,     [METHOD_PLANAR] = correlate_planar,       [METHOD_DEPTHWISE] = correlate_depthwise,
-    [METHOD_WINOGRAD2] = correlate_winograd2, [METHOD_WINOGRAD4] = correlate_winograd4,
+    [METHOD_PATCHES] = correlate_patches,     [METHOD_PLANAR] = correlate_planar,
+    [METHOD_DEPTHWISE] = correlate_depthwise, [METHOD_WINOGRAD2] = correlate_winograd2,
+    [METHOD_WINOGRAD4] = correlate_winograd4,
 };
 static Method *const gradients[] = {
-    [METHOD_PATCHES] = gradient_patches,     [METHOD_PLANAR] = gradient_planar,       [METHOD_DEPTHWISE] = gradient_depthwise,
-    [METHOD_WINOGRAD2] = gradient_winograd2, [METHOD_WINOGRAD4] = gradient_winograd4,
+    [METHOD_PATCHES] = gradient_patches,     [METHOD_PLANAR] = gradient_planar,
+    [METHOD_DEPTHWISE] = gradient_depthwise, [METHOD_WINOGRAD2] = gradient_winograd2,
+    [METHOD_WINOGRAD4] = gradient_winograd4,
 };
 
 static Axis forward_axis(const Correlation *c, int axis, int64_t padding, int64_t stride, int64_t dilation) {
-    return (Axis){c->source->shape[axis], c->grid->shape[axis], c->filter->shape[axis], -padding, stride, dilation,
+    return (Axis){c->source->shape[axis],  c->grid->shape[axis],  c->filter->shape[axis], -padding, stride, dilation,
                   c->source->stride[axis], c->grid->stride[axis], c->filter->stride[axis]};
 }
 
 static Correlation describe(const Tensor *source, const Tensor *grid, const Tensor *filter, int64_t groups) {
-    return (Correlation){source, grid, filter, .samples = source->shape[0], .groups = groups,
-                         .channels = source->shape[1] / groups, .filters = grid->shape[1] / groups,
-                         .channel_step = filter->stride[1], .filter_step = filter->stride[0],
+    return (Correlation){source,
+                         grid,
+                         filter,
+                         .samples = source->shape[0],
+                         .groups = groups,
+                         .channels = source->shape[1] / groups,
+                         .filters = grid->shape[1] / groups,
+                         .channel_step = filter->stride[1],
+                         .filter_step = filter->stride[0],
                          .group_step = filter->shape[0] / groups * filter->stride[0]};
 }
 
 // The three calls name their settings alike.
-#define APPLY_SETTINGS(c, call)                                                   \
-    c.h = forward_axis(&c, 2, call->top, call->stride_h, call->dilation_h);       \
-    c.w = forward_axis(&c, 3, call->left, call->stride_w, call->dilation_w);      \
+#define APPLY_SETTINGS(c, call)                                              \
+    c.h = forward_axis(&c, 2, call->top, call->stride_h, call->dilation_h);  \
+    c.w = forward_axis(&c, 3, call->left, call->stride_w, call->dilation_w); \
     c.blocks = BLOCKS_OF(call), c.epilogue = &call->epilogue, c.scratch = &call->scratch
 
 int run_convolve(const ConvolveCall *call, Team *team) {

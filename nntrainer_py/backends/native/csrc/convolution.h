@@ -14,7 +14,9 @@ typedef struct {
     int64_t source_step, grid_step, tap_step;  // in memory
 } Axis;
 
-INLINE int64_t source_index(const Axis *a, int64_t output, int64_t tap) { return a->origin + output * a->stride + tap * a->dilation; }
+INLINE int64_t source_index(const Axis *a, int64_t output, int64_t tap) {
+    return a->origin + output * a->stride + tap * a->dilation;
+}
 INLINE bool inside(const Axis *a, int64_t index) { return index >= 0 && index < a->size; }
 
 typedef struct {
@@ -32,7 +34,7 @@ typedef struct {
     const Tensor *source, *grid, *filter;
     Axis h, w;
     int64_t grid_start, filter_start;
-    int64_t samples, groups, channels, filters;          // the last two within a group
+    int64_t samples, groups, channels, filters;     // the last two within a group
     int64_t channel_step, filter_step, group_step;  // in the filter's memory
     Blocks blocks;
     const Epilogue *epilogue;
@@ -40,7 +42,8 @@ typedef struct {
 } Correlation;
 
 INLINE int64_t grid_offset(const Correlation *c, int64_t sample, int64_t channel, int64_t row, int64_t column) {
-    return c->grid_start + sample * c->grid->stride[0] + channel * c->grid->stride[1] + row * c->h.grid_step + column * c->w.grid_step;
+    return c->grid_start + sample * c->grid->stride[0] + channel * c->grid->stride[1] + row * c->h.grid_step +
+           column * c->w.grid_step;
 }
 
 INLINE const float *source_plane(const Correlation *c, int64_t sample, int64_t channel) {

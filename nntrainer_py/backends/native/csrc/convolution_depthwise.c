@@ -9,20 +9,22 @@ typedef struct {
     int64_t count, a_step, b_step;
 } Loop;
 
-INLINE void sum_products(float *sums, bool accumulates, const float *a, const float *b, Loop outer, Loop inner, int64_t n) {
+INLINE void sum_products(float *sums, bool accumulates, const float *a, const float *b, Loop outer, Loop inner,
+                         int64_t n) {
     vec total[VECTORS];
-    UNROLLED for (int v = 0; v < VECTORS; v++) total[v] = accumulates && v * LANES < n ? load_n(sums + v * LANES, n - v * LANES) : splat(0);
+    UNROLLED for (int v = 0; v < VECTORS; v++) total[v] =
+        accumulates && v * LANES < n ? load_n(sums + v * LANES, n - v * LANES) : splat(0);
     for (int64_t i = 0; i < outer.count; i++) {
         const float *left = a + i * outer.a_step, *right = b + i * outer.b_step;
         for (int64_t j = 0; j < inner.count; j++, left += inner.a_step, right += inner.b_step)
-            UNROLLED for (int v = 0; v < VECTORS; v++)
-                if (v * LANES < n) total[v] += load_n(left + v * LANES, n - v * LANES) * load_n(right + v * LANES, n - v * LANES);
+            UNROLLED for (int v = 0; v < VECTORS; v++) if (v * LANES < n) total[v] +=
+                load_n(left + v * LANES, n - v * LANES) * load_n(right + v * LANES, n - v * LANES);
     }
-    UNROLLED for (int v = 0; v < VECTORS; v++)
-        if (v * LANES < n) store_n(sums + v * LANES, total[v], n - v * LANES);
+    UNROLLED for (int v = 0; v < VECTORS; v++) if (v * LANES < n) store_n(sums + v * LANES, total[v], n - v * LANES);
 }
 
-INLINE void sum_channels(float *sums, bool accumulates, const float *a, const float *b, Loop outer, Loop inner, int64_t channels) {
+INLINE void sum_channels(float *sums, bool accumulates, const float *a, const float *b, Loop outer, Loop inner,
+                         int64_t channels) {
     int64_t i = 0;
     for (; i + BLOCK <= channels; i += BLOCK) sum_products(sums + i, accumulates, a + i, b + i, outer, inner, BLOCK);
     if (i < channels) sum_products(sums + i, accumulates, a + i, b + i, outer, inner, channels - i);
@@ -71,9 +73,12 @@ static void gradient_part(const void *context, int64_t part, int thread) {
         for (int64_t r = rows.begin; r < rows.end; r++)
             for (int64_t s = 0; s < w.taps; s++) {
                 const Span columns = span_inside(source_index(&w, 0, s), w.stride, w.outputs, w.size);
-                const float *x = source_plane(c, sample, 0) + source_index(&h, row, r) * h.source_step + source_index(&w, columns.begin, s) * w.source_step;
+                const float *x = source_plane(c, sample, 0) + source_index(&h, row, r) * h.source_step +
+                                 source_index(&w, columns.begin, s) * w.source_step;
                 const Loop along = {columns.end - columns.begin, w.stride * w.source_step, w.grid_step};
-                sum_channels(partial + tap_offset(c, r, s), true, x, c->grid->data + grid_offset(c, sample, 0, row, columns.begin), (Loop){1, 0, 0}, along, c->groups);
+                sum_channels(partial + tap_offset(c, r, s), true, x,
+                             c->grid->data + grid_offset(c, sample, 0, row, columns.begin), (Loop){1, 0, 0}, along,
+                             c->groups);
             }
     }
 }

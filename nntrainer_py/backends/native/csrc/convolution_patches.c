@@ -53,7 +53,8 @@ static void open_reader(Reader *reader, const Correlation *c, int64_t group, int
     Element e = reader->first;
     for (int64_t i = 0; reader->by_table && i < count; i++, skip(c, &e, 1)) {
         reader->row[i] = e.row * c->h.dilation, reader->column[i] = e.column * c->w.dilation;
-        reader->offset[i] = e.channel * c->source->stride[1] + reader->row[i] * c->h.source_step + reader->column[i] * c->w.source_step;
+        reader->offset[i] =
+            e.channel * c->source->stride[1] + reader->row[i] * c->h.source_step + reader->column[i] * c->w.source_step;
     }
 }
 
@@ -69,7 +70,9 @@ INLINE const float *read_patch(const Reader *reader, Pixel p, float *restrict bu
             _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++) buffer[i] = image[corner + reader->offset[i]];
         else
             for (int64_t i = 0; i < count; i++)
-                buffer[i] = inside(&c->h, top + reader->row[i]) && inside(&c->w, left + reader->column[i]) ? image[corner + reader->offset[i]] : 0;
+                buffer[i] = inside(&c->h, top + reader->row[i]) && inside(&c->w, left + reader->column[i])
+                                ? image[corner + reader->offset[i]]
+                                : 0;
         return buffer;
     }
     Element e = reader->first;
@@ -96,7 +99,8 @@ static void fetch_patches(const void *source, const Piece *piece, Strip *strip, 
     Pixel p = pixel_at(c, piece->first);
     for (int64_t left = piece->count; left; left -= strip++->rows) {
         strip->rows = strip_rows(left), strip->step = 1;
-        for (int r = 0; r < strip->rows; r++, advance(c, &p), buffer += piece->depth + LINE) strip->row[r] = read_patch(&reader, p, buffer);
+        for (int r = 0; r < strip->rows; r++, advance(c, &p), buffer += piece->depth + LINE)
+            strip->row[r] = read_patch(&reader, p, buffer);
     }
 }
 
@@ -107,14 +111,16 @@ static void pack_filters(const void *source, const Piece *piece, float *panels) 
     for (int64_t k = 0, run; k < piece->depth; k += run, skip(c, &e, run)) {
         run = smaller(c->channels - e.channel, piece->depth - k);
         const float *corner = filters + tap_offset(c, e.row, e.column) + e.channel * c->channel_step;
-        pack_panels(panels + k * TILE_COLUMNS, piece->depth, corner, c->channel_step, c->filter_step, run, piece->count);
+        pack_panels(panels + k * TILE_COLUMNS, piece->depth, corner, c->channel_step, c->filter_step, run,
+                    piece->count);
     }
 }
 
 static void locate_pixels(const void *source, int64_t group, int64_t first, int64_t count, int64_t *offsets) {
     const Correlation *c = source;
     Pixel p = pixel_at(c, first);
-    for (int r = 0; r < count; r++, advance(c, &p)) offsets[r] = grid_offset(c, p.sample, group * c->filters, p.row, p.column);
+    for (int r = 0; r < count; r++, advance(c, &p))
+        offsets[r] = grid_offset(c, p.sample, group * c->filters, p.row, p.column);
 }
 
 int correlate_patches(const Correlation *c, Team *team) {
@@ -165,15 +171,18 @@ static void pack_grid(const void *source, const Piece *piece, float *panels) {
         const Pixel p = pixel_at(c, piece->k + k);
         const bool rows_join = c->h.grid_step == c->w.outputs * c->w.grid_step;
         run = smaller((rows_join ? c->h.outputs - p.row : 1) * c->w.outputs - p.column, piece->depth - k);
-        const float *corner = c->grid->data + grid_offset(c, p.sample, piece->item * c->filters + piece->first, p.row, p.column);
-        pack_panels(panels + k * TILE_COLUMNS, piece->depth, corner, c->w.grid_step, c->grid->stride[1], run, piece->count);
+        const float *corner =
+            c->grid->data + grid_offset(c, p.sample, piece->item * c->filters + piece->first, p.row, p.column);
+        pack_panels(panels + k * TILE_COLUMNS, piece->depth, corner, c->w.grid_step, c->grid->stride[1], run,
+                    piece->count);
     }
 }
 
 static void locate_elements(const void *source, int64_t group, int64_t first, int64_t count, int64_t *offsets) {
     const Correlation *c = source;
     Element e = element_at(c, first);
-    for (int r = 0; r < count; r++, skip(c, &e, 1)) offsets[r] = group * c->group_step + tap_offset(c, e.row, e.column) + e.channel * c->channel_step;
+    for (int r = 0; r < count; r++, skip(c, &e, 1))
+        offsets[r] = group * c->group_step + tap_offset(c, e.row, e.column) + e.channel * c->channel_step;
 }
 
 int gradient_patches(const Correlation *c, Team *team) {

@@ -24,11 +24,17 @@ typedef struct {
     float *source, *grid;  // the copy, and rows of the grid as (filters, blocks.rows, width)
 } Band;
 
-INLINE int64_t source_rows(const Axis *h, int64_t rows) { return h->taps ? source_index(h, rows - 1, h->taps - 1) - h->origin + 1 : 0; }
+INLINE int64_t source_rows(const Axis *h, int64_t rows) {
+    return h->taps ? source_index(h, rows - 1, h->taps - 1) - h->origin + 1 : 0;
+}
 
 static bool prepare(Planar *p, const Correlation *c, int64_t parts, Team *team) {
-    *p = (Planar){c, ceil_div(c->h.outputs, c->blocks.rows), c->h.taps * c->w.taps * c->channels, round_up(c->w.outputs, LANES),
-                  .scratch = c->scratch->data, .filter_size = leading_size(c->filter, 4)};
+    *p = (Planar){c,
+                  ceil_div(c->h.outputs, c->blocks.rows),
+                  c->h.taps * c->w.taps * c->channels,
+                  round_up(c->w.outputs, LANES),
+                  .scratch = c->scratch->data,
+                  .filter_size = leading_size(c->filter, 4)};
     p->phase_width = p->width + larger(c->w.taps - 1, 0) * c->w.dilation / c->w.stride;
     p->row_size = c->w.stride * p->phase_width, p->plane_size = source_rows(&c->h, c->blocks.rows) * p->row_size;
     reserve(&p->per_thread, c->channels * p->plane_size);
@@ -42,7 +48,8 @@ static bool prepare(Planar *p, const Correlation *c, int64_t parts, Team *team) 
     for (int64_t channel = 0; channel < c->channels; channel++)
         for (int64_t r = 0; r < c->h.taps; r++)
             for (int64_t s = 0; s < c->w.taps; s++, tap++) {
-                const int64_t column = s * c->w.dilation, in_row = column % c->w.stride * p->phase_width + column / c->w.stride;
+                const int64_t column = s * c->w.dilation,
+                              in_row = column % c->w.stride * p->phase_width + column / c->w.stride;
                 tap->source = (int32_t)(channel * p->plane_size + r * c->h.dilation * p->row_size + in_row);
                 tap->filter = (int32_t)(channel * c->channel_step + tap_offset(c, r, s));
             }
@@ -52,19 +59,23 @@ static bool prepare(Planar *p, const Correlation *c, int64_t parts, Team *team) 
 static Band copy_band(const Planar *p, int64_t index, int thread) {
     const Correlation *c = p->c;
     float *own = p->scratch + thread * p->per_thread;
-    Band band = {index / p->bands / c->groups, index / p->bands % c->groups, index % p->bands * c->blocks.rows, 0, own, own + p->rows_offset};
+    Band band = {index / p->bands / c->groups, index / p->bands % c->groups, index % p->bands * c->blocks.rows, 0, own,
+                 own + p->rows_offset};
     band.rows = smaller(c->blocks.rows, c->h.outputs - band.first_row);
-    const int64_t top = source_index(&c->h, band.first_row, 0), rows = source_rows(&c->h, band.rows), width = p->phase_width;
+    const int64_t top = source_index(&c->h, band.first_row, 0), rows = source_rows(&c->h, band.rows),
+                  width = p->phase_width;
     const int64_t step = c->w.stride * c->w.source_step;
     for (int64_t channel = 0; channel < c->channels; channel++) {
         const float *plane = source_plane(c, band.sample, band.group * c->channels + channel);
         fill_row(own + channel * p->plane_size, 0, rows * p->row_size);
         for (int64_t phase = 0; phase < c->w.stride; phase++) {
-            const Span columns = span_inside(c->w.origin + phase, c->w.stride, width, c->w.size), valid = span_inside(top, 1, rows, c->h.size);
+            const Span columns = span_inside(c->w.origin + phase, c->w.stride, width, c->w.size),
+                       valid = span_inside(top, 1, rows, c->h.size);
             const int64_t first = (c->w.origin + phase) * c->w.source_step + columns.begin * step;
             float *target = own + channel * p->plane_size + phase * width + columns.begin;
             for (int64_t row = valid.begin; row < valid.end; row++)
-                gather_row(target + row * p->row_size, plane + (top + row) * c->h.source_step + first, step, columns.end - columns.begin);
+                gather_row(target + row * p->row_size, plane + (top + row) * c->h.source_step + first, step,
+                           columns.end - columns.begin);
         }
     }
     return band;
@@ -100,12 +111,12 @@ INLINE void correlate_tiles(int filters, const Planar *p, const Band *band, cons
             } else {
                 vec x[MOST_VECTORS];
                 UNROLLED for (int v = 0; v < vectors; v++) x[v] = in_register(load(pixels[v] + tap->source));
-                UNROLLED for (int f = 0; f < filters; f++)
-                    UNROLLED for (int v = 0; v < vectors; v++) sums[f][v] += splat(weight[f * filter_step]) * x[v];
+                UNROLLED for (int f = 0; f < filters; f++) UNROLLED for (int v = 0; v < vectors; v++) sums[f][v] +=
+                    splat(weight[f * filter_step]) * x[v];
             }
         }
-        UNROLLED for (int v = 0; v < vectors; v++)
-            if (first + v * LANES < end) UNROLLED for (int f = 0; f < filters; f++) store(band->grid + f * plane + first + v * LANES, sums[f][v]);
+        UNROLLED for (int v = 0; v < vectors; v++) if (first + v * LANES < end)
+            UNROLLED for (int f = 0; f < filters; f++) store(band->grid + f * plane + first + v * LANES, sums[f][v]);
     }
 }
 
@@ -116,15 +127,16 @@ static void correlate_band(const void *context, int64_t task, int thread) {
     for (int64_t first = 0, filters; first < c->filters; first += filters) {
         const float *weights = c->filter->data + band.group * c->group_step + first * c->filter_step;
         filters = strip_rows(c->filters - first);
-        UNROLLED for (int count = 1; count <= TILE_ROWS; count++)
-            if (filters == count) correlate_tiles(count, p, &band, weights);
+        UNROLLED for (int count = 1; count <= TILE_ROWS; count++) if (filters == count)
+            correlate_tiles(count, p, &band, weights);
         for (int64_t f = 0; f < filters; f++) {
             const int64_t channel = band.group * c->filters + first + f;
             int64_t offset = grid_offset(c, band.sample, channel, band.first_row, 0);
             Stages stages = stages_at(c->epilogue, 1, channel, offset);
             for (int64_t row = 0; row < band.rows; row++, offset += c->h.grid_step) {
                 stages.add = at(c->epilogue->add.data, offset), stages.gate = at(c->epilogue->gate.data, offset);
-                finish_strided_row(c->grid->data + offset, c->w.grid_step, band.grid + (f * c->blocks.rows + row) * p->width, c->w.outputs, &stages);
+                finish_strided_row(c->grid->data + offset, c->w.grid_step,
+                                   band.grid + (f * c->blocks.rows + row) * p->width, c->w.outputs, &stages);
             }
         }
     }
@@ -161,8 +173,8 @@ INLINE void add_dot_products(int filters, const Planar *p, const Band *band, flo
             }
         UNROLLED for (int f = 0; f < filters; f++) {
             const vec totals = sum_lanes_of_four(sums[f]);
-            UNROLLED for (int t = 0; t < DOT_TAPS; t++)
-                if (first + t < p->taps) gradient[f * p->c->filter_step + p->table[first + t].filter] += totals[t];
+            UNROLLED for (int t = 0; t < DOT_TAPS; t++) if (first + t < p->taps)
+                gradient[f * p->c->filter_step + p->table[first + t].filter] += totals[t];
         }
     }
 }
@@ -180,12 +192,13 @@ static void gradient_part(const void *context, int64_t part, int thread) {
             for (int64_t f = 0; f < filters; f++)
                 for (int64_t row = 0; row < band.rows; row++) {
                     float *target = band.grid + (f * c->blocks.rows + row) * p->width;
-                    const int64_t offset = grid_offset(c, band.sample, band.group * c->filters + first + f, band.first_row + row, 0);
+                    const int64_t offset =
+                        grid_offset(c, band.sample, band.group * c->filters + first + f, band.first_row + row, 0);
                     store(target + p->width - LANES, splat(0));
                     gather_row(target, c->grid->data + offset, c->w.grid_step, c->w.outputs);
                 }
-            UNROLLED for (int count = 1; count <= DOT_FILTERS; count++)
-                if (filters == count) add_dot_products(count, p, &band, partial + band.group * c->group_step + first * c->filter_step);
+            UNROLLED for (int count = 1; count <= DOT_FILTERS; count++) if (filters == count)
+                add_dot_products(count, p, &band, partial + band.group * c->group_step + first * c->filter_step);
         }
     }
 }

@@ -31,7 +31,8 @@ static Stack reserve_stack(const Winograd *w, int64_t *used, int64_t size) {
 }
 
 static Winograd cut_into_tiles(const Correlation *c, int m) {
-    Winograd w = {c, m, (m + 2) * (m + 2), ceil_div(c->h.outputs, m), ceil_div(c->w.outputs, m), .scratch = c->scratch->data};
+    Winograd w = {
+        c, m, (m + 2) * (m + 2), ceil_div(c->h.outputs, m), ceil_div(c->w.outputs, m), .scratch = c->scratch->data};
     w.tiles = c->samples * w.tile_rows * w.tile_columns;
     w.filter_pitch = round_up(c->blocks.columns, LINE);
     return w;
@@ -47,17 +48,20 @@ INLINE Tile tile_at(const Winograd *w, int64_t index) {
 }
 
 // Each position becomes a matrix (tiles, channels).
-INLINE void transform_inputs(int m, const Winograd *w, float *target, int64_t first_tile, int64_t tiles, int64_t first_channel, int64_t channels) {
+INLINE void transform_inputs(int m, const Winograd *w, float *target, int64_t first_tile, int64_t tiles,
+                             int64_t first_channel, int64_t channels) {
     const Correlation *c = w->c;
     for (int64_t t = 0; t < tiles; t++, target += w->channel_pitch) {
         const Tile tile = tile_at(w, first_tile + t);
         const float *image = source_plane(c, tile.sample, first_channel), *cells[MOST_POSITIONS];
-        for (int r = 0; r < m + 2; r++)
-            UNROLLED for (int s = 0; s < m + 2; s++) {
+        for (int r = 0; r < m + 2; r++) UNROLLED for (int s = 0; s < m + 2; s++) {
                 const int64_t row = source_index(&c->h, tile.row, r), column = source_index(&c->w, tile.column, s);
-                cells[r * (m + 2) + s] = inside(&c->h, row) && inside(&c->w, column) ? image + row * c->h.source_step + column * c->w.source_step : w->zeros;
+                cells[r * (m + 2) + s] = inside(&c->h, row) && inside(&c->w, column)
+                                             ? image + row * c->h.source_step + column * c->w.source_step
+                                             : w->zeros;
             }
-        EACH_VECTOR(i, n, channels, transform_square(m, BT, target + i, w->inputs.step, (Square){cells, .offset = i}, n););
+        EACH_VECTOR(i, n, channels,
+                    transform_square(m, BT, target + i, w->inputs.step, (Square){cells, .offset = i}, n););
     }
 }
 
@@ -68,16 +72,20 @@ INLINE void transform_filters(int m, const Winograd *w, int64_t task) {
     const Correlation *c = w->c;
     const int64_t pieces = ceil_div(c->channels, FILTER_ROWS), panels = ceil_div(w->filter_count, TILE_COLUMNS);
     const bool by_rows = c->filter_step == 1;  // so that successive tasks read on through memory
-    const int64_t channel = (by_rows ? task / panels : task % pieces) * FILTER_ROWS, filter = (by_rows ? task % panels : task / pieces) * TILE_COLUMNS;
-    const int64_t channels = smaller(FILTER_ROWS, c->channels - channel), filters = smaller(TILE_COLUMNS, w->filter_count - filter);
+    const int64_t channel = (by_rows ? task / panels : task % pieces) * FILTER_ROWS,
+                  filter = (by_rows ? task % panels : task / pieces) * TILE_COLUMNS;
+    const int64_t channels = smaller(FILTER_ROWS, c->channels - channel),
+                  filters = smaller(TILE_COLUMNS, w->filter_count - filter);
     const float *corner = c->filter->data + channel * c->channel_step + (w->first_filter + filter) * c->filter_step;
     _Alignas(64) float taps[TAPS * TAPS][FILTER_ROWS * TILE_COLUMNS + LINE];
     for (int tap = 0; tap < TAPS * TAPS; tap++)
-        pack_panels(taps[tap], FILTER_ROWS, corner + tap_offset(c, tap / TAPS, tap % TAPS), c->channel_step, c->filter_step, channels, filters);
+        pack_panels(taps[tap], FILTER_ROWS, corner + tap_offset(c, tap / TAPS, tap % TAPS), c->channel_step,
+                    c->filter_step, channels, filters);
     float *target = w->scratch + w->filters.offset + panel_offset(c->channels, channel, filter);
     for (int64_t row = 0; row < channels * TILE_COLUMNS; row += TILE_COLUMNS)
         for (int64_t i = row; i < row + filters; i += LANES)
-            transform_square(m, G, target + i, w->filters.step, (Square){.first = taps[0] + i, .step = sizeof taps[0] / sizeof(float)}, LANES);
+            transform_square(m, G, target + i, w->filters.step,
+                             (Square){.first = taps[0] + i, .step = sizeof taps[0] / sizeof(float)}, LANES);
 }
 
 INLINE void write_tile(int m, const Winograd *w, const float *products, Tile tile) {
@@ -87,7 +95,8 @@ INLINE void write_tile(int m, const Winograd *w, const float *products, Tile til
     for (int64_t first = 0; first < w->filter_count; first += OUTPUT_CHANNELS) {
         const int64_t count = smaller(OUTPUT_CHANNELS, w->filter_count - first), channel = w->first_filter + first;
         for (int64_t i = 0; i < count; i += LANES)
-            transform_square(m, AT, pixels[0] + i, OUTPUT_CHANNELS, (Square){.first = products + first + i, .step = w->products.step}, LANES);
+            transform_square(m, AT, pixels[0] + i, OUTPUT_CHANNELS,
+                             (Square){.first = products + first + i, .step = w->products.step}, LANES);
         Stages stages = stages_at(c->epilogue, 1, -1, 0);
         stages.scale = at(stages.scale, channel), stages.bias = at(stages.bias, channel);
         for (int r = 0; r < rows; r++)
@@ -106,8 +115,10 @@ INLINE void correlate_tiles(int m, const Winograd *w, int64_t task, int thread) 
     float *inputs = slot + w->inputs.offset, *products = slot + w->products.offset;
     if (!w->keeps_inputs || !w->first_filter) transform_inputs(m, w, inputs, first, tiles, 0, c->channels);
     for (int64_t i = 0; i < w->positions; i++)
-        multiply((Matrix){products + i * w->products.step, w->filter_pitch, 1}, (Matrix){inputs + i * w->inputs.step, w->channel_pitch, 1},
-                 w->scratch + w->filters.offset + i * w->filters.step, tiles, c->channels, round_up(w->filter_count, LANES), false);
+        multiply((Matrix){products + i * w->products.step, w->filter_pitch, 1},
+                 (Matrix){inputs + i * w->inputs.step, w->channel_pitch, 1},
+                 w->scratch + w->filters.offset + i * w->filters.step, tiles, c->channels,
+                 round_up(w->filter_count, LANES), false);
     for (int64_t t = 0; t < tiles; t++) write_tile(m, w, products + t * w->filter_pitch, tile_at(w, first + t));
 }
 
@@ -137,7 +148,8 @@ static int correlate(const Correlation *c, int m, Team *team) {
 
     for (; w.first_filter < c->filters; w.first_filter += c->blocks.columns) {
         w.filter_count = smaller(c->blocks.columns, c->filters - w.first_filter);
-        parallel_for(team, ceil_div(c->channels, FILTER_ROWS) * ceil_div(w.filter_count, TILE_COLUMNS), filters_task, &w);
+        parallel_for(team, ceil_div(c->channels, FILTER_ROWS) * ceil_div(w.filter_count, TILE_COLUMNS), filters_task,
+                     &w);
         parallel_for(team, tasks, tiles_task, &w);
     }
     return STATUS_OK;
@@ -149,17 +161,21 @@ int correlate_winograd4(const Correlation *c, Team *team) { return correlate(c, 
 // The gradient.
 
 // Each position becomes panels (tiles, filters).
-INLINE void transform_derivatives(int m, const Winograd *w, float *panels, int64_t first_tile, int64_t tiles, int64_t first_filter, int64_t filters) {
+INLINE void transform_derivatives(int m, const Winograd *w, float *panels, int64_t first_tile, int64_t tiles,
+                                  int64_t first_filter, int64_t filters) {
     const Correlation *c = w->c;
     for (int64_t t = 0; t < tiles; t++) {
         const Tile tile = tile_at(w, first_tile + t);
         const float *cells[MOST_POSITIONS];
-        for (int r = 0; r < m; r++)
-            UNROLLED for (int s = 0; s < m; s++) {
+        for (int r = 0; r < m; r++) UNROLLED for (int s = 0; s < m; s++) {
                 const bool is_inside = tile.row + r < c->h.outputs && tile.column + s < c->w.outputs;
-                cells[r * m + s] = is_inside ? c->grid->data + grid_offset(c, tile.sample, first_filter, tile.row + r, tile.column + s) : w->zeros;
+                cells[r * m + s] =
+                    is_inside ? c->grid->data + grid_offset(c, tile.sample, first_filter, tile.row + r, tile.column + s)
+                              : w->zeros;
             }
-        EACH_VECTOR(i, n, filters, transform_square(m, A, panels + panel_offset(tiles, t, i), w->filters.step, (Square){cells, .offset = i}, n););
+        EACH_VECTOR(i, n, filters,
+                    transform_square(m, A, panels + panel_offset(tiles, t, i), w->filters.step,
+                                     (Square){cells, .offset = i}, n););
     }
 }
 
@@ -170,7 +186,8 @@ INLINE void write_taps(int m, const Winograd *w, const float *products, int64_t 
     for (int64_t first = 0; first < filters; first += OUTPUT_CHANNELS) {
         const int64_t count = smaller(OUTPUT_CHANNELS, filters - first);
         for (int64_t i = 0; i < count; i += LANES)
-            transform_square(m, GT, taps[0] + i, OUTPUT_CHANNELS, (Square){.first = products + first + i, .step = w->products.step}, LANES);
+            transform_square(m, GT, taps[0] + i, OUTPUT_CHANNELS,
+                             (Square){.first = products + first + i, .step = w->products.step}, LANES);
         for (int tap = 0; tap < TAPS * TAPS; tap++) {
             const int64_t offset = start + first + tap_offset(c, tap / TAPS, tap % TAPS);
             const Stages stages = stages_at(c->epilogue, 0, 0, offset);
@@ -185,22 +202,28 @@ INLINE void write_taps(int m, const Winograd *w, const float *products, int64_t 
 INLINE void gradient_block(int m, const Winograd *w, int64_t task, int thread) {
     const Correlation *c = w->c;
     const Blocks blocks = c->blocks;
-    const int64_t filter_blocks = ceil_div(c->filters, blocks.columns), channel_blocks = ceil_div(c->channels, blocks.rows);
-    const int64_t filter = task % filter_blocks * blocks.columns, filters = smaller(blocks.columns, c->filters - filter);
-    const int64_t channel = task / filter_blocks % channel_blocks * blocks.rows, channels = smaller(blocks.rows, c->channels - channel);
+    const int64_t filter_blocks = ceil_div(c->filters, blocks.columns),
+                  channel_blocks = ceil_div(c->channels, blocks.rows);
+    const int64_t filter = task % filter_blocks * blocks.columns,
+                  filters = smaller(blocks.columns, c->filters - filter);
+    const int64_t channel = task / filter_blocks % channel_blocks * blocks.rows,
+                  channels = smaller(blocks.rows, c->channels - channel);
     const int64_t part = task / filter_blocks / channel_blocks;
     const int64_t begin = w->tiles * part / blocks.parts, end = w->tiles * (part + 1) / blocks.parts;
     float *slot = w->scratch + thread * w->per_slot;
-    float *inputs = slot + w->inputs.offset, *derivatives = slot + w->filters.offset, *products = slot + w->products.offset;
+    float *inputs = slot + w->inputs.offset, *derivatives = slot + w->filters.offset,
+          *products = slot + w->products.offset;
     for (int64_t first = begin; first < end; first += blocks.depth) {
         const int64_t tiles = smaller(blocks.depth, end - first);
         transform_inputs(m, w, inputs, first, tiles, channel, channels);
         transform_derivatives(m, w, derivatives, first, tiles, filter, filters);
         for (int64_t i = 0; i < w->positions; i++)
-            multiply((Matrix){products + i * w->products.step, w->filter_pitch, 1}, (Matrix){inputs + i * w->inputs.step, 1, w->channel_pitch},
-                     derivatives + i * w->filters.step, channels, tiles, round_up(filters, LANES), first > begin);
+            multiply((Matrix){products + i * w->products.step, w->filter_pitch, 1},
+                     (Matrix){inputs + i * w->inputs.step, 1, w->channel_pitch}, derivatives + i * w->filters.step,
+                     channels, tiles, round_up(filters, LANES), first > begin);
     }
-    for (int64_t i = 0; i < channels; i++) write_taps(m, w, products + i * w->filter_pitch, part, (channel + i) * c->channel_step + filter, filters);
+    for (int64_t i = 0; i < channels; i++)
+        write_taps(m, w, products + i * w->filter_pitch, part, (channel + i) * c->channel_step + filter, filters);
 }
 
 static void gradient_task(const void *context, int64_t task, int thread) {
@@ -208,7 +231,8 @@ static void gradient_task(const void *context, int64_t task, int thread) {
     w->m == 2 ? gradient_block(2, w, task, thread) : gradient_block(4, w, task, thread);
 }
 
-// A task owns `blocks.rows` channels by `blocks.columns` filters, and sums a part of the tiles, `blocks.depth` at a time.
+// A task owns `blocks.rows` channels by `blocks.columns` filters, and sums a part of the tiles, `blocks.depth` at a
+// time.
 static int gradient(const Correlation *c, int m, Team *team) {
     const Blocks blocks = c->blocks;
     Winograd w = cut_into_tiles(c, m);
@@ -223,7 +247,8 @@ static int gradient(const Correlation *c, int m, Team *team) {
     fill_row(w.zeros = w.scratch + zeros, 0, widest);
     w.partials = w.scratch + partials;
 
-    parallel_for(team, blocks.parts * ceil_div(c->channels, blocks.rows) * ceil_div(c->filters, blocks.columns), gradient_task, &w);
+    parallel_for(team, blocks.parts * ceil_div(c->channels, blocks.rows) * ceil_div(c->filters, blocks.columns),
+                 gradient_task, &w);
     if (blocks.parts > 1) finish_parts(c->epilogue, c->filter, w.partials, c->filter->stride, size, blocks.parts, team);
     return STATUS_OK;
 }

@@ -6,11 +6,18 @@
 
 // In a kernel with an epilogue, these operands come first and its own follow.
 enum { Y, SCALE, BIAS, ADD, GATE, OWN };
-#define WITH_EPILOGUE(call) &call->y, &call->epilogue.scale, &call->epilogue.bias, &call->epilogue.add, &call->epilogue.gate
+#define WITH_EPILOGUE(call) \
+    &call->y, &call->epilogue.scale, &call->epilogue.bias, &call->epilogue.add, &call->epilogue.gate
 
 static Stages chunk_stages(const Epilogue *e, Chunk *chunk) {
-    return (Stages){e->function, (float)e->parameter, (float)e->alpha, 0,
-                    read_chunk(chunk, SCALE), read_chunk(chunk, BIAS), read_chunk(chunk, ADD), read_chunk(chunk, GATE)};
+    return (Stages){e->function,
+                    (float)e->parameter,
+                    (float)e->alpha,
+                    0,
+                    read_chunk(chunk, SCALE),
+                    read_chunk(chunk, BIAS),
+                    read_chunk(chunk, ADD),
+                    read_chunk(chunk, GATE)};
 }
 
 static void write_result(const Epilogue *epilogue, Chunk *chunk, const float *r) {
@@ -54,7 +61,8 @@ int run_binary(const BinaryCall *call, Team *team) {
 
 static void normalize_chunk(const void *context, Chunk *chunk) {
     enum { X = OWN, MEAN, INVERSE_STD, KEPT };
-    const float *x = read_chunk(chunk, X), *mean = read_chunk(chunk, MEAN), *inverse_std = read_chunk(chunk, INVERSE_STD);
+    const float *x = read_chunk(chunk, X), *mean = read_chunk(chunk, MEAN),
+                *inverse_std = read_chunk(chunk, INVERSE_STD);
     const int64_t size = chunk->size;
     float *kept = chunk_to_write(chunk, KEPT), *r = kept ? kept : chunk->buffer[Y];
     EACH_VECTOR(i, n, size, store_n(r + i, (load_n(x + i, n) - load_n(mean + i, n)) * load_n(inverse_std + i, n), n););
@@ -69,8 +77,10 @@ int run_normalize(const NormalizeCall *call, Team *team) {
 
 static void normalize_backward_chunk(const void *context, Chunk *chunk) {
     const NormalizeBackwardCall *call = context;
-    const float *dy = read_chunk(chunk, OWN), *factor = read_chunk(chunk, OWN + 1), *normalized = read_chunk(chunk, OWN + 2);
-    const float *inverse_std = read_chunk(chunk, OWN + 3), *total = read_chunk(chunk, OWN + 4), *weighted = read_chunk(chunk, OWN + 5);
+    const float *dy = read_chunk(chunk, OWN), *factor = read_chunk(chunk, OWN + 1),
+                *normalized = read_chunk(chunk, OWN + 2);
+    const float *inverse_std = read_chunk(chunk, OWN + 3), *total = read_chunk(chunk, OWN + 4),
+                *weighted = read_chunk(chunk, OWN + 5);
     const float share = 1 / (float)call->count;
     const int64_t size = chunk->size;
     float *r = chunk->buffer[Y];
@@ -94,23 +104,24 @@ enum { POSITION = 1 };
 
 static Tensor row_major_positions(const Tensor *like, int64_t from_axis) {
     Tensor positions = {0};
-    for (int64_t axis = like->rank - 1, step = 1; axis >= from_axis; step *= like->shape[axis--]) positions.stride[axis] = step;
+    for (int64_t axis = like->rank - 1, step = 1; axis >= from_axis; step *= like->shape[axis--])
+        positions.stride[axis] = step;
     return positions;
 }
 
 // Writes y's chunk by a formula of the element `i`, the lanes `n`, the first lane's `position` and its `step`.
-#define BY_POSITION(chunk, formula)                                                        \
-    do {                                                                                   \
-        const int64_t *strides = &chunk->walk->stride[POSITION][chunk->walk->rank - 2];    \
-        const int64_t step = strides[1], columns = chunk->columns;                         \
-        float *y = chunk_to_write(chunk, Y);                                               \
-        for (int64_t row = 0; row < chunk->rows; row++)                                    \
-            EACH_VECTOR(column, n, columns, {                                              \
-                const int64_t i = row * columns + column;                                  \
+#define BY_POSITION(chunk, formula)                                                                  \
+    do {                                                                                             \
+        const int64_t *strides = &chunk->walk->stride[POSITION][chunk->walk->rank - 2];              \
+        const int64_t step = strides[1], columns = chunk->columns;                                   \
+        float *y = chunk_to_write(chunk, Y);                                                         \
+        for (int64_t row = 0; row < chunk->rows; row++)                                              \
+            EACH_VECTOR(column, n, columns, {                                                        \
+                const int64_t i = row * columns + column;                                            \
                 const int64_t position = chunk->offset[POSITION] + row * strides[0] + column * step; \
-                store_n(y + i, formula, n);                                                \
-            });                                                                            \
-        finish_chunk(chunk, Y);                                                            \
+                store_n(y + i, formula, n);                                                          \
+            });                                                                                      \
+        finish_chunk(chunk, Y);                                                                      \
     } while (0)
 
 static void fill_chunk(const void *context, Chunk *chunk) {

@@ -9,15 +9,16 @@ INLINE void finish_with(int64_t function, float *y, const float *r, int64_t coun
         z = (s.scale ? z * load_n(s.scale + i, n) : z) * s.alpha + s.shift;
         if (s.bias) z += load_n(s.bias + i, n);
         if (s.add) z += load_n(s.add + i, n);
-        z = s.gate ? z * function_slope(function, load_n(s.gate + i, n), s.parameter) : function_value(function, z, s.parameter);
+        z = s.gate ? z * function_slope(function, load_n(s.gate + i, n), s.parameter)
+                   : function_value(function, z, s.parameter);
         store_n(y + i, z, n);
     });
 }
 
 // A function for each, so that the cheap ones do not pay for the registers of the others.
-#define DEFINE(function)                                                                          \
+#define DEFINE(function)                                                                           \
     static void finish_##function(float *y, const float *r, int64_t count, const Stages *stages) { \
-        finish_with(function, y, r, count, stages);                                               \
+        finish_with(function, y, r, count, stages);                                                \
     }
 EACH_FUNCTION(DEFINE)
 
@@ -46,7 +47,8 @@ void finish_strided_row(float *y, int64_t stride, const float *r, int64_t count,
 }
 
 Stages stages_at(const Epilogue *e, int channel_axis, int64_t channel, int64_t offset) {
-    Stages stages = {e->function, (float)e->parameter, (float)e->alpha, .add = at(e->add.data, offset), .gate = at(e->gate.data, offset)};
+    Stages stages = {e->function, (float)e->parameter, (float)e->alpha, .add = at(e->add.data, offset),
+                     .gate = at(e->gate.data, offset)};
     const int64_t scale_stride = e->scale.stride[channel_axis], bias_stride = e->bias.stride[channel_axis];
     if (channel < 0 && scale_stride)
         stages.scale = e->scale.data;

@@ -67,7 +67,8 @@ INLINE vec hyperbolic_tangent(vec x) {
 // The normal distribution's mass below x, given bell = exp(-x * x / 2). Abramowitz and Stegun's 7.1.26, to 1e-7.
 INLINE vec normal_mass(vec x, vec bell) {
     const vec t = 1 / (1 + 0.231641888f * magnitude(x));
-    const vec tail = bell * t * (0.127414796f + t * (-0.142248368f + t * (0.710706871f + t * (-0.726576014f + t * 0.530702715f))));
+    const vec tail =
+        bell * t * (0.127414796f + t * (-0.142248368f + t * (0.710706871f + t * (-0.726576014f + t * 0.530702715f))));
     return where(x < 0, tail, 1 - tail);
 }
 

@@ -22,7 +22,8 @@ static bool all_valid(const Tensor *t, const Range *range) {
         const float *values = t->data + leading_offset(&distinct, last, row);
         for (int64_t i = 0; i < distinct.shape[last]; i++) {
             const float x = values[i * t->stride[last]];
-            if (!range ? !isfinite(x) : x != range->ignored && !(x >= 0 && x < range->limit && (!range->whole || x == floorf(x))))
+            if (!range ? !isfinite(x)
+                       : x != range->ignored && !(x >= 0 && x < range->limit && (!range->whole || x == floorf(x))))
                 return false;
         }
     }
@@ -51,7 +52,8 @@ typedef struct {
 static void lookup_chunk(const void *context, Chunk *chunk) {
     const Lookup *lookup = context;
     const Walk *walk = chunk->walk;
-    const int64_t *small_stride = &walk->stride[SMALL][walk->rank - 2], *index_stride = &walk->stride[INDEX][walk->rank - 2];
+    const int64_t *small_stride = &walk->stride[SMALL][walk->rank - 2],
+                  *index_stride = &walk->stride[INDEX][walk->rank - 2];
     const int64_t *table_stride = &walk->stride[TABLE][walk->rank - 2];
     const bool whole_rows = small_stride[1] == 1 && index_stride[1] == 0 && table_stride[1] == 1;
     for (int64_t row = 0; row < chunk->rows; row++) {

@@ -1,4 +1,4 @@
-// The arguments of each kernel. Written by scripts/write_kernels_header.py from program/kernels.py; do not edit.
+// The arguments of each kernel. Written by scripts/write_kernels_header.py; do not edit.
 // clang-format off
 #pragma once
 

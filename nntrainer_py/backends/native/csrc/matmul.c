@@ -10,7 +10,8 @@ static void point_at_rows(const void *source, const Piece *piece, Strip *strip, 
     (void)buffer;
     const Matrix a = matrix_of(&((const MatmulCall *)source)->a, piece->item);
     strip->rows = piece->count, strip->step = a.column_stride;
-    for (int r = 0; r < piece->count; r++) strip->row[r] = a.data + (piece->first + r) * a.row_stride + piece->k * a.column_stride;
+    for (int r = 0; r < piece->count; r++)
+        strip->row[r] = a.data + (piece->first + r) * a.row_stride + piece->k * a.column_stride;
 }
 
 // A transposed matrix would take a cache line for each step of a strip, so it is copied.

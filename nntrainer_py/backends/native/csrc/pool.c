@@ -18,9 +18,13 @@ INLINE Span window(const Axis *a, int64_t output) {
     return (Span){larger(start, 0), smaller(start + a->taps, a->size)};
 }
 
-INLINE float cells(const Pool *p, const Axis *a, Span span) { return (float)(p->pooling == POOLING_AVERAGE ? span.end - span.begin : a->taps); }
+INLINE float cells(const Pool *p, const Axis *a, Span span) {
+    return (float)(p->pooling == POOLING_AVERAGE ? span.end - span.begin : a->taps);
+}
 
-INLINE vec combine(bool is_max, vec total, vec x) { return is_max ? where(total != total, total, max_of(total, x)) : total + x; }
+INLINE vec combine(bool is_max, vec total, vec x) {
+    return is_max ? where(total != total, total, max_of(total, x)) : total + x;
+}
 
 INLINE void forward_channels(bool is_max, const Pool *p, const float *image, float *grid, int64_t channels) {
     const Axis h = p->h, w = p->w;
@@ -42,7 +46,8 @@ INLINE void spread_maximum(const Pool *p, float *dx, const float *x, Span rows, 
     const int64_t row_step = p->x->stride[2], column_step = p->x->stride[3];
     vec largest = splat(-INFINITY);
     for (int64_t r = rows.begin; r < rows.end; r++)
-        for (int64_t s = columns.begin; s < columns.end; s++) largest = max_of(load_n(x + r * row_step + s * column_step, n), largest);
+        for (int64_t s = columns.begin; s < columns.end; s++)
+            largest = max_of(load_n(x + r * row_step + s * column_step, n), largest);
     for (int64_t r = rows.begin; r < rows.end; r++)
         for (int64_t s = columns.begin; s < columns.end; s++) {
             const ivec wins = load_n(x + r * row_step + s * column_step, n) == largest;
@@ -89,10 +94,13 @@ INLINE void backward_channels(const Pool *p, float *dx, const float *grid, const
 
 // Planes. `line` is a row of the image with its padding, so that no window needs to be clipped across.
 
-INLINE int64_t line_width(const Pool *p) { return larger(source_index(&p->w, p->w.outputs - 1, p->w.taps), p->w.size) - p->w.origin; }
+INLINE int64_t line_width(const Pool *p) {
+    return larger(source_index(&p->w, p->w.outputs - 1, p->w.taps), p->w.size) - p->w.origin;
+}
 
 static void column_shares(const Pool *p, float *shares) {
-    for (int64_t column = 0; column < p->w.outputs; column++) shares[column] = 1 / cells(p, &p->w, window(&p->w, column));
+    for (int64_t column = 0; column < p->w.outputs; column++)
+        shares[column] = 1 / cells(p, &p->w, window(&p->w, column));
 }
 
 INLINE vec load_every(const float *x, int64_t stride) {
@@ -113,12 +121,14 @@ INLINE void forward_planes(bool is_max, const Pool *p, const float *image, float
             const float share = 1 / cells(p, &h, rows);
             EACH_VECTOR(i, n, w.size, {
                 vec total = load_n(image + rows.begin * h.source_step + i, n);
-                for (int64_t r = rows.begin + 1; r < rows.end; r++) total = combine(is_max, total, load_n(image + r * h.source_step + i, n));
+                for (int64_t r = rows.begin + 1; r < rows.end; r++)
+                    total = combine(is_max, total, load_n(image + r * h.source_step + i, n));
                 store(line - w.origin + i, n < LANES ? first_lanes(total, n, nothing) : total);
             });
             EACH_VECTOR(i, n, w.outputs, {
                 vec total = load_every(line + i * w.stride, w.stride);
-                for (int64_t s = 1; s < w.taps; s++) total = combine(is_max, total, load_every(line + i * w.stride + s, w.stride));
+                for (int64_t s = 1; s < w.taps; s++)
+                    total = combine(is_max, total, load_every(line + i * w.stride + s, w.stride));
                 store_n(grid + row * h.grid_step + i, is_max ? total : total * share * load_n(shares + i, n), n);
             });
         }
@@ -135,11 +145,16 @@ static void backward_average_planes(const Pool *p, float *dx, const float *grid,
             const float share = 1 / cells(p, &h, rows), *dy = grid + row * h.grid_step;
             fill_row(line, 0, round_up(line_width(p), LANES));
             for (int64_t s = 0; s < w.taps; s++)
-                for (int64_t column = 0; column < w.outputs; column++) line[column * w.stride + s] += dy[column] * shares[column];
+                for (int64_t column = 0; column < w.outputs; column++)
+                    line[column * w.stride + s] += dy[column] * shares[column];
             clear_rows(p, dx, &written, rows.begin, 1);
             for (int64_t r = rows.begin; r < rows.end; r++) {
                 float *target = dx + r * h.source_step;
-                EACH_VECTOR(i, n, w.size, store_n(target + i, share * load_n(line - w.origin + i, n) + (r < written ? load_n(target + i, n) : splat(0)), n););
+                EACH_VECTOR(
+                    i, n, w.size,
+                    store_n(target + i,
+                            share * load_n(line - w.origin + i, n) + (r < written ? load_n(target + i, n) : splat(0)),
+                            n););
             }
             written = rows.end;
         }
@@ -159,12 +174,13 @@ static void pool_items(const void *context, int64_t task, int thread) {
     for (int64_t item = task * p->items_per_task; item < smaller((task + 1) * p->items_per_task, p->items); item++) {
         const int64_t sample = item / per_sample, first = item % per_sample * p->channels_per_item;
         const int64_t channels = smaller(p->channels_per_item, p->image->shape[1] - first);
-#define START(t, channel) at((t)->data, sample * (t)->stride[0] + (channel) * (t)->stride[1])
+#define START(t, channel) at((t)->data, sample *(t)->stride[0] + (channel) * (t)->stride[1])
         float *image = START(p->image, first), *grid = START(p->grid, first);
         if (p->channels_last && p->backward)
             backward_channels(p, image, grid, START(p->x, first), channels);
         else if (p->channels_last)
-            is_max ? forward_channels(true, p, image, grid, channels) : forward_channels(false, p, image, grid, channels);
+            is_max ? forward_channels(true, p, image, grid, channels)
+                   : forward_channels(false, p, image, grid, channels);
         else if (has_short_rows(p) && !p->backward)
             is_max ? forward_planes(true, p, image, grid, channels) : forward_planes(false, p, image, grid, channels);
         else if (has_short_rows(p) && !is_max)
@@ -179,7 +195,8 @@ static void pool_items(const void *context, int64_t task, int thread) {
 static int pool(Pool p, Team *team) {
     const int64_t samples = p.image->shape[0], channels = p.image->shape[1];
     p.channels_last = p.image->stride[1] == 1 && p.grid->stride[1] == 1 && (!p.x->data || p.x->stride[1] == 1);
-    p.channels_per_item = smaller(channels, round_up(ceil_div(channels, ceil_div(team_size(team), samples)), p.channels_last ? LINE : 1));
+    p.channels_per_item =
+        smaller(channels, round_up(ceil_div(channels, ceil_div(team_size(team), samples)), p.channels_last ? LINE : 1));
     p.items = samples * ceil_div(channels, p.channels_per_item);
     p.items_per_task = ceil_div(ELEMENTS_PER_TASK, p.channels_per_item * p.h.size * p.w.size);
     parallel_for(team, ceil_div(p.items, p.items_per_task), pool_items, &p);
@@ -187,14 +204,16 @@ static int pool(Pool p, Team *team) {
 }
 
 #define AXIS(image, grid, axis, window, padding, step) \
-    {image.shape[axis], grid.shape[axis], window, -padding, step, 1, image.stride[axis], grid.stride[axis], 0}
-#define AXES(image, grid) \
-    AXIS(image, grid, 2, call->window_h, call->top, call->stride_h), AXIS(image, grid, 3, call->window_w, call->left, call->stride_w)
+    { image.shape[axis], grid.shape[axis], window, -padding, step, 1, image.stride[axis], grid.stride[axis], 0 }
+#define AXES(image, grid)                                            \
+    AXIS(image, grid, 2, call->window_h, call->top, call->stride_h), \
+        AXIS(image, grid, 3, call->window_w, call->left, call->stride_w)
 
 int run_pool(const PoolCall *call, Team *team) {
     return pool((Pool){&call->x, &call->y, &call->x, call->pooling, AXES(call->x, call->y), .backward = false}, team);
 }
 
 int run_pool_backward(const PoolBackwardCall *call, Team *team) {
-    return pool((Pool){&call->dx, &call->dy, &call->x, call->pooling, AXES(call->dx, call->dy), .backward = true}, team);
+    return pool((Pool){&call->dx, &call->dy, &call->x, call->pooling, AXES(call->dx, call->dy), .backward = true},
+                team);
 }

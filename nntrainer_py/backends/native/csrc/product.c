@@ -33,7 +33,8 @@ static void compute_block(const void *context, int64_t task, int thread) {
     const Product *p = job->product;
     const Blocks blocks = p->blocks;
     const Epilogue *e = p->epilogue;
-    const int64_t column = task % job->column_blocks * blocks.columns, columns = smaller(blocks.columns, p->columns - column);
+    const int64_t column = task % job->column_blocks * blocks.columns,
+                  columns = smaller(blocks.columns, p->columns - column);
     task /= job->column_blocks;
     const int64_t first_row = task % job->row_blocks * blocks.rows, end_row = smaller(first_row + blocks.rows, p->rows);
     task /= job->row_blocks;
@@ -57,7 +58,8 @@ static void compute_block(const void *context, int64_t task, int thread) {
         const int64_t depth = smaller(blocks.depth, end_k - k);
         p->pack_right(p->source, &(Piece){item, column, columns, k, depth}, panels);
         for (int64_t row = first_row; row < end_row;) {
-            const int64_t rows = p->left_rows == TILE_ROWS ? strip_rows(end_row - row) : smaller(p->left_rows, end_row - row);
+            const int64_t rows =
+                p->left_rows == TILE_ROWS ? strip_rows(end_row - row) : smaller(p->left_rows, end_row - row);
             Strip strips[GROUP_STRIPS];
             p->fetch_left(p->source, &(Piece){item, row, rows, k, depth}, strips, left);
             const int64_t end = row + rows;

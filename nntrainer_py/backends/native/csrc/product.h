@@ -21,7 +21,7 @@ typedef struct {
 } Piece;
 
 typedef struct {
-    const void *source;                  // what the callbacks are given
+    const void *source;                   // what the callbacks are given
     int64_t items, rows, columns, depth;  // `items` independent products of one size
     Blocks blocks;
 

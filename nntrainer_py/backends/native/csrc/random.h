@@ -18,7 +18,8 @@ INLINE uint64_t mix_into_key(uint64_t key, int64_t part) {
 }
 
 INLINE uint64_t step_key(const Tensor *clock, int64_t salt) {
-    return clock->data ? mix_into_key(mix_into_key(mix_into_key(0, read_clock(clock, 1)), read_clock(clock, 0)), salt) : 0;
+    return clock->data ? mix_into_key(mix_into_key(mix_into_key(0, read_clock(clock, 1)), read_clock(clock, 0)), salt)
+                       : 0;
 }
 
 INLINE uvec scramble(uvec words) {

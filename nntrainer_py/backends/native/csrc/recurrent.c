@@ -26,7 +26,9 @@ static __attribute__((noinline)) vec any_value(int64_t function, vec x) { return
 static __attribute__((noinline)) vec any_slope(int64_t function, vec y) { return function_slope(function, y, 0); }
 
 INLINE vec value(int64_t function, vec x) {
-    return function == FUNCTION_SIGMOID ? sigmoid(x) : function == FUNCTION_TANH ? hyperbolic_tangent(x) : any_value(function, x);
+    return function == FUNCTION_SIGMOID ? sigmoid(x)
+           : function == FUNCTION_TANH  ? hyperbolic_tangent(x)
+                                        : any_value(function, x);
 }
 
 INLINE vec slope(int64_t function, vec y) {
@@ -37,7 +39,8 @@ INLINE Place place_of(const Recurrence *r, int64_t sample, int64_t turn) {
     const int64_t step = r->reverse ? r->steps - 1 - turn : turn;
     const float length = r->lengths->data ? r->lengths->data[sample * r->lengths->stride[0]] : (float)r->steps;
     const bool is_first = r->reverse ? (float)(step + 1) == length : step == 0;
-    return (Place){sample, step, sample * r->steps + step, (float)step < length, r->last_is_first ? is_first : turn == r->steps - 1};
+    return (Place){sample, step, sample * r->steps + step, (float)step < length,
+                   r->last_is_first ? is_first : turn == r->steps - 1};
 }
 
 INLINE vec masked(const Recurrence *r, Place p, int64_t unit, vec x) {
@@ -45,11 +48,13 @@ INLINE vec masked(const Recurrence *r, Place p, int64_t unit, vec x) {
 }
 
 // Both calls name their settings alike.
-#define RECURRENCE(call)                                                                                             \
-    {call->cell, call->function, call->gate_function, call->reverse, call->drop_states, call->last_is_first,         \
-     call->clock.data != NULL, call->gates.shape[0], call->gates.shape[1], call->w.shape[0], call->w.shape[1],       \
-     call->block_rows, call->first, .dropout = make_dropout(&call->clock, call->salt, call->rate),                   \
-     .lengths = &call->lengths, .call = call}
+#define RECURRENCE(call)                                                                                              \
+    {                                                                                                                 \
+        call->cell, call->function, call->gate_function, call->reverse, call->drop_states, call->last_is_first,       \
+            call->clock.data != NULL, call->gates.shape[0], call->gates.shape[1], call->w.shape[0], call->w.shape[1], \
+            call->block_rows, call->first, .dropout = make_dropout(&call->clock, call->salt, call->rate),             \
+                                           .lengths = &call->lengths, .call = call                                    \
+    }
 
 static int run_blocks(Recurrence *r, const Tensor *w, bool transposed, const Tensor *scratch, Task *task, Team *team) {
     const int64_t units = r->units, first = r->first_width = r->cell == CELL_GRU_RESET_BEFORE ? 2 * units : r->width;
@@ -70,7 +75,8 @@ static int run_blocks(Recurrence *r, const Tensor *w, bool transposed, const Ten
 // Forward. For each sample: h is the state, c lstm's cell state or the reset state, and b the product with w.
 
 // gates = function(projected + b + bias), for `count` columns from `start`.
-INLINE void activate(int64_t function, float *gates, const float *projected, const float *b, const float *bias, int64_t start, int64_t count) {
+INLINE void activate(int64_t function, float *gates, const float *projected, const float *b, const float *bias,
+                     int64_t start, int64_t count) {
     EACH_VECTOR(i, n, count, {
         const vec sum = load_n(projected + start + i, n) + load_n(b + start + i, n);
         store_n(gates + start + i, value(function, bias ? sum + load_n(bias + start + i, n) : sum), n);
@@ -83,9 +89,11 @@ static void open_gates(const Recurrence *r, Place p, const float *h, float *c, c
     const float *projected = call->projected.data + p.index * r->width, *bias = call->bias.data;
     float *gates = call->gates.data + p.index * r->width;
     if (r->cell != CELL_RNN) activate(r->gate_function, gates, projected, b, bias, 0, 2 * units);
-    if (r->cell == CELL_RNN || r->cell == CELL_LSTM) activate(r->function, gates, projected, b, bias, r->cell == CELL_RNN ? 0 : 2 * units, units);
+    if (r->cell == CELL_RNN || r->cell == CELL_LSTM)
+        activate(r->function, gates, projected, b, bias, r->cell == CELL_RNN ? 0 : 2 * units, units);
     if (r->cell == CELL_LSTM) activate(r->gate_function, gates, projected, b, bias, 3 * units, units);
-    if (r->cell == CELL_GRU_RESET_BEFORE) EACH_VECTOR(i, n, units, store(c + i, load_n(gates + units + i, n) * load(h + i)););
+    if (r->cell == CELL_GRU_RESET_BEFORE)
+        EACH_VECTOR(i, n, units, store(c + i, load_n(gates + units + i, n) * load(h + i)););
 }
 
 static void advance_state(const Recurrence *r, Place p, float *h, float *c, const float *b) {
@@ -93,7 +101,7 @@ static void advance_state(const Recurrence *r, Place p, float *h, float *c, cons
     const int64_t units = r->units, cell = r->cell, function = r->function;
     const float *projected = call->projected.data + p.index * r->width, *bias = call->bias.data;
     float *gates = call->gates.data + p.index * r->width;
-#define GATE(block) load_n(gates + (block) * units + i, n)
+#define GATE(block) load_n(gates + (block)*units + i, n)
     EACH_VECTOR(i, n, units, {
         vec state = GATE(0);
         if (cell == CELL_LSTM) {
@@ -113,15 +121,18 @@ static void advance_state(const Recurrence *r, Place p, float *h, float *c, cons
 static void forward_block(const void *context, int64_t task, int thread) {
     const Recurrence *r = context;
     const RecurrentCall *call = r->call;
-    const int64_t first = task * r->block_rows, rows = smaller(r->block_rows, r->samples - first), units = r->units, pitch = r->pitch;
+    const int64_t first = task * r->block_rows, rows = smaller(r->block_rows, r->samples - first), units = r->units,
+                  pitch = r->pitch;
     float *h = r->scratch + thread * r->per_thread, *c = h + rows * pitch, *b = c + rows * pitch;
     fill_row(h, 0, 2 * rows * pitch);
     if (call->last.data) fill_row(call->last.data + first * units, 0, rows * units);
     for (int64_t turn = 0; turn < r->steps; turn++) {
         multiply((Matrix){b, 4 * pitch, 1}, (Matrix){h, pitch, 1}, r->panels, rows, units, r->first_width, false);
-        for (int64_t i = 0; i < rows; i++) open_gates(r, place_of(r, first + i, turn), h + i * pitch, c + i * pitch, b + i * 4 * pitch);
+        for (int64_t i = 0; i < rows; i++)
+            open_gates(r, place_of(r, first + i, turn), h + i * pitch, c + i * pitch, b + i * 4 * pitch);
         if (r->first_width < r->width)
-            multiply((Matrix){b + 2 * units, 4 * pitch, 1}, (Matrix){c, pitch, 1}, r->candidate_panels, rows, units, units, false);
+            multiply((Matrix){b + 2 * units, 4 * pitch, 1}, (Matrix){c, pitch, 1}, r->candidate_panels, rows, units,
+                     units, false);
         for (int64_t i = 0; i < rows; i++) {
             const Place p = place_of(r, first + i, turn);
             float *state = h + i * pitch, *inner = c + i * pitch;
@@ -145,12 +156,13 @@ int run_recurrent(const RecurrentCall *call, Team *team) {
 
 // Backward. For each sample: dh and dc are the derivatives of h and c, and db that of the product with w.
 
-static void derive_gates(const Recurrence *r, Place p, const float *h, const float *c, float *dh, float *dc, float *db) {
+static void derive_gates(const Recurrence *r, Place p, const float *h, const float *c, float *dh, float *dc,
+                         float *db) {
     const RecurrentBackwardCall *call = r->call;
     const int64_t units = r->units, cell = r->cell, function = r->function, gate_function = r->gate_function;
     const float *gates = call->gates.data + p.index * r->width, *inner = at(call->inner.data, p.index * units);
     float *dinner = at(call->dinner.data, p.index * units), *dgates = call->dgates.data + p.index * r->width;
-#define SET(block, x) store_n(db + (block) * units + i, x, n)
+#define SET(block, x) store_n(db + (block)*units + i, x, n)
     EACH_VECTOR(i, n, units, {
         const vec dnew = masked(r, p, i, load(dh + i));
         vec carried = splat(0);
@@ -191,8 +203,10 @@ static void derive_reset_gate(const Recurrence *r, Place p, const float *h, floa
 static void backward_block(const void *context, int64_t task, int thread) {
     const Recurrence *r = context;
     const RecurrentBackwardCall *call = r->call;
-    const int64_t first = task * r->block_rows, rows = smaller(r->block_rows, r->samples - first), units = r->units, pitch = r->pitch;
-    const int64_t back = r->reverse ? units : -units, shared = r->cell == CELL_RNN || r->cell == CELL_LSTM ? r->width : 2 * units;
+    const int64_t first = task * r->block_rows, rows = smaller(r->block_rows, r->samples - first), units = r->units,
+                  pitch = r->pitch;
+    const int64_t back = r->reverse ? units : -units,
+                  shared = r->cell == CELL_RNN || r->cell == CELL_LSTM ? r->width : 2 * units;
     float *dh = r->scratch + thread * r->per_thread, *dc = dh + rows * pitch, *db = dc + rows * pitch;
     fill_row(dh, 0, 2 * rows * pitch);
     for (int64_t turn = r->steps - 1; turn >= 0; turn--) {
@@ -204,7 +218,8 @@ static void backward_block(const void *context, int64_t task, int thread) {
             if (call->dstates.data) add_row(dstate, call->dstates.data + here, units);
             if (call->dlast.data && p.is_last) add_row(dstate, call->dlast.data + p.sample * units, units);
             if (p.active) {
-                derive_gates(r, p, previous, turn ? at(call->inner.data, here + back) : NULL, dstate, dc + i * pitch, db + i * 4 * pitch);
+                derive_gates(r, p, previous, turn ? at(call->inner.data, here + back) : NULL, dstate, dc + i * pitch,
+                             db + i * 4 * pitch);
                 continue;
             }
             fill_row(db + i * 4 * pitch, 0, r->width), fill_row(call->dgates.data + p.index * r->width, 0, r->width);
@@ -212,14 +227,17 @@ static void backward_block(const void *context, int64_t task, int thread) {
             if (r->drop_states) fill_row(dstate, 0, units);
         }
         if (r->first_width < r->width)
-            multiply((Matrix){dc, pitch, 1}, (Matrix){db + 2 * units, 4 * pitch, 1}, r->candidate_panels, rows, units, units, false);
+            multiply((Matrix){dc, pitch, 1}, (Matrix){db + 2 * units, 4 * pitch, 1}, r->candidate_panels, rows, units,
+                     units, false);
         for (int64_t i = 0; i < rows; i++) {
             const Place p = place_of(r, first + i, turn);
             if (p.active && r->first_width < r->width)
-                derive_reset_gate(r, p, call->previous.data + p.index * units, dh + i * pitch, dc + i * pitch, db + i * 4 * pitch);
+                derive_reset_gate(r, p, call->previous.data + p.index * units, dh + i * pitch, dc + i * pitch,
+                                  db + i * 4 * pitch);
             gather_row(call->dgates.data + p.index * r->width, db + i * 4 * pitch, 1, shared);
         }
-        if (turn) multiply((Matrix){dh, pitch, 1}, (Matrix){db, 4 * pitch, 1}, r->panels, rows, r->first_width, units, true);
+        if (turn)
+            multiply((Matrix){dh, pitch, 1}, (Matrix){db, 4 * pitch, 1}, r->panels, rows, r->first_width, units, true);
     }
 }
 

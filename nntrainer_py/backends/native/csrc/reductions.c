@@ -27,7 +27,9 @@ typedef struct {
     double first[WIDEST], second[WIDEST];
 } Group;
 
-static void append_axis(Tensor *t, int64_t size, int64_t stride) { t->shape[t->rank] = size, t->stride[t->rank++] = stride; }
+static void append_axis(Tensor *t, int64_t size, int64_t stride) {
+    t->shape[t->rank] = size, t->stride[t->rank++] = stride;
+}
 
 static void plan_reduction(Reduction *r, const Tensor *const operands[OPERANDS]) {
     const Walk walk = plan_walk(operands, OPERANDS);
@@ -59,17 +61,21 @@ static void open_group(const Reduction *r, int64_t index, Group *group) {
         group->stride[k] = kept->stride[last];
         group->data[k] = kept->data ? kept->data + leading_offset(kept, last, row) + column * kept->stride[last] : NULL;
     }
-    for (int64_t i = 0; i < group->width; i++) group->centre[i] = 0, group->first[i] = r->kind == MAXIMA ? -INFINITY : 0, group->second[i] = 0;
+    for (int64_t i = 0; i < group->width; i++)
+        group->centre[i] = 0, group->first[i] = r->kind == MAXIMA ? -INFINITY : 0, group->second[i] = 0;
     // Moments are taken about a rough mean, so that the variance is no small difference of large numbers.
-    const int64_t samples = r->kind == MOMENTS ? smaller(CENTRE_SAMPLES, r->terms) : 0, gap = r->terms / larger(samples, 1);
+    const int64_t samples = r->kind == MOMENTS ? smaller(CENTRE_SAMPLES, r->terms) : 0,
+                  gap = r->terms / larger(samples, 1);
     for (int64_t sample = 0; sample < samples; sample++) {
         const float *x = group->data[X] + leading_offset(&r->reduced[X], r->reduced[X].rank, sample * gap + gap / 2);
         const float share = 1 / (float)(sample + 1);
-        for (int64_t i = 0; i < group->width; i++) group->centre[i] += (x[i * group->stride[X]] - group->centre[i]) * share;
+        for (int64_t i = 0; i < group->width; i++)
+            group->centre[i] += (x[i * group->stride[X]] - group->centre[i]) * share;
     }
 }
 
-INLINE void add_terms(Kind kind, vec *first, vec *second, const float *const rows[3], vec centre, int64_t i, int64_t n) {
+INLINE void add_terms(Kind kind, vec *first, vec *second, const float *const rows[3], vec centre, int64_t i,
+                      int64_t n) {
     vec term = load_n(rows[X] + i, n);
     if (kind == MOMENTS) term = n < LANES ? first_lanes(term - centre, n, 0) : term - centre;
     if (kind == SUMS && rows[FACTOR]) term *= load_n(rows[FACTOR] + i, n);
@@ -85,10 +91,13 @@ INLINE void sum_across(Kind kind, Group *group, const float *const start[3], con
     for (int64_t i = 0; i * LANES < width; i++) first[i] = second[i] = splat(0);
     for (int64_t term = 0; term < count; term++) {
         const float *rows[3];
-        UNROLLED for (int k = 0; k < 3; k++) rows[k] = contiguous(at(start[k], term * step[k]), group->stride[k], width, buffers[k]);
-        EACH_VECTOR(i, n, width, add_terms(kind, &first[i / LANES], &second[i / LANES], rows, load_n(group->centre + i, n), i, n););
+        UNROLLED for (int k = 0; k < 3; k++) rows[k] =
+            contiguous(at(start[k], term * step[k]), group->stride[k], width, buffers[k]);
+        EACH_VECTOR(i, n, width,
+                    add_terms(kind, &first[i / LANES], &second[i / LANES], rows, load_n(group->centre + i, n), i, n););
     }
-    for (int64_t i = 0; i < width; i++) group->first[i] += first[i / LANES][i % LANES], group->second[i] += second[i / LANES][i % LANES];
+    for (int64_t i = 0; i < width; i++)
+        group->first[i] += first[i / LANES][i % LANES], group->second[i] += second[i / LANES][i % LANES];
 }
 
 INLINE void sum_along(Kind kind, Group *group, const float *const start[3], const int64_t step[3], int64_t count) {
@@ -135,7 +144,8 @@ static void write_outputs(const Reduction *r, const Group *group) {
     for (int64_t i = 0; i < group->width; i++) {
         double results[3] = {r->constant * group->first[i], r->constant * group->second[i]};
         if (r->kind == MOMENTS) {
-            const double offset = group->first[i] / (double)r->terms, spread = group->second[i] / (double)r->terms - offset * offset;
+            const double offset = group->first[i] / (double)r->terms,
+                         spread = group->second[i] / (double)r->terms - offset * offset;
             results[0] = group->centre[i] + offset, results[1] = spread < 0 ? 0 : spread;
             results[2] = 1 / sqrt(results[1] + r->constant);
         }
@@ -158,11 +168,13 @@ static void reduce_groups(const void *context, int64_t task, int thread) {
             continue;
         }
         float *partial = r->partials + 2 * part * r->outputs + group.first_output;
-        for (int64_t i = 0; i < group.width; i++) partial[i] = (float)group.first[i], partial[r->outputs + i] = (float)group.second[i];
+        for (int64_t i = 0; i < group.width; i++)
+            partial[i] = (float)group.first[i], partial[r->outputs + i] = (float)group.second[i];
     }
 }
 
-static int reduce(Kind kind, double constant, const Tensor *const operands[OPERANDS], const Tensor *scratch, int64_t parts, Team *team) {
+static int reduce(Kind kind, double constant, const Tensor *const operands[OPERANDS], const Tensor *scratch,
+                  int64_t parts, Team *team) {
     Reduction r = {kind, constant, .parts = parts, .partials = scratch->data};
     plan_reduction(&r, operands);
     if (parts > 1 && !fit(2 * parts * r.outputs, scratch)) return STATUS_SHORT_SCRATCH;
@@ -172,7 +184,8 @@ static int reduce(Kind kind, double constant, const Tensor *const operands[OPERA
         open_group(&r, index, &group);
         for (int64_t part = 0; part < parts; part++) {
             const float *partial = r.partials + 2 * part * r.outputs + group.first_output;
-            for (int64_t i = 0; i < group.width; i++) group.first[i] += partial[i], group.second[i] += partial[r.outputs + i];
+            for (int64_t i = 0; i < group.width; i++)
+                group.first[i] += partial[i], group.second[i] += partial[r.outputs + i];
         }
         write_outputs(&r, &group);
     }

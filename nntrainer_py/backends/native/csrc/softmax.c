@@ -12,12 +12,15 @@ typedef struct {
 static void visit_rows(const void *context, int64_t task, int thread) {
     (void)thread;
     const Rows *r = context;
-    for (int64_t row = task * r->rows_per_task; row < smaller((task + 1) * r->rows_per_task, r->rows); row++) r->visit(r->call, row);
+    for (int64_t row = task * r->rows_per_task; row < smaller((task + 1) * r->rows_per_task, r->rows); row++)
+        r->visit(r->call, row);
 }
 
 INLINE int64_t row_length(const Tensor *t) { return t->shape[t->rank - 1]; }
 INLINE int64_t row_stride(const Tensor *t) { return t->data ? t->stride[t->rank - 1] : 0; }
-INLINE float *row_of(const Tensor *t, int64_t row) { return t->data ? t->data + leading_offset(t, t->rank - 1, row) : NULL; }
+INLINE float *row_of(const Tensor *t, int64_t row) {
+    return t->data ? t->data + leading_offset(t, t->rank - 1, row) : NULL;
+}
 
 static int for_each_row(const Tensor *t, void (*visit)(const void *, int64_t), const void *call, Team *team) {
     const Rows rows = {visit, call, leading_size(t, t->rank - 1), ceil_div(ELEMENTS_PER_TASK, row_length(t))};
@@ -27,7 +30,8 @@ static int for_each_row(const Tensor *t, void (*visit)(const void *, int64_t), c
 
 static void forward_row(const void *context, int64_t row) {
     const SoftmaxCall *call = context;
-    softmax_row(row_of(&call->y, row), row_stride(&call->y), row_of(&call->x, row), row_stride(&call->x), row_length(&call->x));
+    softmax_row(row_of(&call->y, row), row_stride(&call->y), row_of(&call->x, row), row_stride(&call->x),
+                row_length(&call->x));
 }
 
 int run_softmax(const SoftmaxCall *call, Team *team) { return for_each_row(&call->x, forward_row, call, team); }
@@ -38,7 +42,9 @@ static void backward_row(const void *context, int64_t row) {
                          row_of(&call->y, row), row_stride(&call->y), row_length(&call->y), 1);
 }
 
-int run_softmax_backward(const SoftmaxBackwardCall *call, Team *team) { return for_each_row(&call->y, backward_row, call, team); }
+int run_softmax_backward(const SoftmaxBackwardCall *call, Team *team) {
+    return for_each_row(&call->y, backward_row, call, team);
+}
 
 INLINE float row_weight(const SoftmaxLossCall *call, int64_t row) {
     if (call->index.data && *row_of(&call->index, row) == (float)call->ignored) return 0;
@@ -53,8 +59,9 @@ static void loss_row(const void *context, int64_t row) {
     const int64_t label_stride = row_stride(&call->label);
     const float weight = row_weight(call, row), largest = row_maximum(x, x_stride, count);
     const float scale = 1 / sum_exponentials(dx, dx_stride, x, x_stride, count, largest);
-#define PROBABILITY(i, n) \
-    (scale * (dx ? load_apart(dx + (i) * dx_stride, dx_stride, n) : exponential(load_apart(x + (i) * x_stride, x_stride, n) - largest)))
+#define PROBABILITY(i, n)                                       \
+    (scale * (dx ? load_apart(dx + (i)*dx_stride, dx_stride, n) \
+                 : exponential(load_apart(x + (i)*x_stride, x_stride, n) - largest)))
 
     const int64_t index = label || !weight ? 0 : (int64_t)*row_of(&call->index, row);
     float mass = 1, log_likelihood;
@@ -82,7 +89,8 @@ int run_softmax_loss(const SoftmaxLossCall *call, Team *team) {
     const int64_t rows = call->index.data ? leading_size(&call->x, call->x.rank - 1) : 0;
     for (int64_t row = 0; row < rows; row++) {
         const float index = *row_of(&call->index, row);
-        if (row_weight(call, row) && !(index >= 0 && index < (float)row_length(&call->x) && index == floorf(index))) return STATUS_BAD_INDEX;
+        if (row_weight(call, row) && !(index >= 0 && index < (float)row_length(&call->x) && index == floorf(index)))
+            return STATUS_BAD_INDEX;
     }
     return for_each_row(&call->x, loss_row, call, team);
 }

@@ -19,17 +19,20 @@ INLINE void store_apart(float *p, int64_t stride, vec x, int64_t n) {
 
 INLINE float row_maximum(const float *x, int64_t stride, int64_t count) {
     vec largest = splat(-INFINITY);
-    EACH_VECTOR(i, n, count, largest = max_of(first_lanes(load_apart(x + i * stride, stride, n), n, -INFINITY), largest););
+    EACH_VECTOR(i, n, count,
+                largest = max_of(first_lanes(load_apart(x + i * stride, stride, n), n, -INFINITY), largest););
     return max_lane(largest);
 }
 
 // The sum of exp(x - largest). Its terms go to y, if that is given; it may be x.
-INLINE float sum_exponentials(float *y, int64_t y_stride, const float *x, int64_t x_stride, int64_t count, float largest) {
+INLINE float sum_exponentials(float *y, int64_t y_stride, const float *x, int64_t x_stride, int64_t count,
+                              float largest) {
     double total = 0;
     for (int64_t start = 0; start < count; start += 1024) {
         vec sum = {0};
         EACH_VECTOR(i, n, smaller(1024, count - start), {
-            const vec power = first_lanes(exponential(load_apart(x + (start + i) * x_stride, x_stride, n) - largest), n, 0);
+            const vec power =
+                first_lanes(exponential(load_apart(x + (start + i) * x_stride, x_stride, n) - largest), n, 0);
             if (y) store_apart(y + (start + i) * y_stride, y_stride, power, n);
             sum += power;
         });
@@ -40,14 +43,16 @@ INLINE float sum_exponentials(float *y, int64_t y_stride, const float *x, int64_
 
 INLINE void softmax_row(float *y, int64_t y_stride, const float *x, int64_t x_stride, int64_t count) {
     const float scale = 1 / sum_exponentials(y, y_stride, x, x_stride, count, row_maximum(x, x_stride, count));
-    EACH_VECTOR(i, n, count, store_apart(y + i * y_stride, y_stride, load_apart(y + i * y_stride, y_stride, n) * scale, n););
+    EACH_VECTOR(i, n, count,
+                store_apart(y + i * y_stride, y_stride, load_apart(y + i * y_stride, y_stride, n) * scale, n););
 }
 
 // dx = alpha * y * (dy - sum(dy * y)). dx may be dy or y.
 INLINE void softmax_backward_row(float *dx, int64_t dx_stride, const float *dy, int64_t dy_stride, const float *y,
                                  int64_t y_stride, int64_t count, float alpha) {
     vec sum = {0};
-    EACH_VECTOR(i, n, count, sum += load_apart(dy + i * dy_stride, dy_stride, n) * load_apart(y + i * y_stride, y_stride, n););
+    EACH_VECTOR(i, n, count,
+                sum += load_apart(dy + i * dy_stride, dy_stride, n) * load_apart(y + i * y_stride, y_stride, n););
     const float common = sum_lanes(sum);
     EACH_VECTOR(i, n, count, {
         const vec own = load_apart(dy + i * dy_stride, dy_stride, n) - common;

@@ -23,7 +23,8 @@ void pack_panels(float *panels, int64_t depth, const float *source, int64_t row_
                     if (c + TILE_COLUMNS <= columns)
                         UNROLLED for (int i = 0; i < TILE_COLUMNS; i += LANES) store(target + i, load(row + i));
                     else
-                        for (int64_t i = 0; c + i < columns; i += LANES) store(target + i, load_n(row + i, columns - c - i));
+                        for (int64_t i = 0; c + i < columns; i += LANES)
+                            store(target + i, load_n(row + i, columns - c - i));
                 }
         return;
     }
@@ -35,12 +36,14 @@ void pack_panels(float *panels, int64_t depth, const float *source, int64_t row_
         }
         for (int64_t k = 0; k < rows; k++) store(panel + k * TILE_COLUMNS, splat(0));
         for (int64_t lane = 0; lane < smaller(LANES, columns - c); lane++)
-            for (int64_t k = 0; k < rows; k++) panel[k * TILE_COLUMNS + lane] = source[k * row_stride + (c + lane) * column_stride];
+            for (int64_t k = 0; k < rows; k++)
+                panel[k * TILE_COLUMNS + lane] = source[k * row_stride + (c + lane) * column_stride];
     }
 }
 
 // The slow way out of the registers, for a y whose columns lie apart.
-static void scatter_tile(const float tile[TILE_ROWS][TILE_COLUMNS], int rows, int64_t column, int64_t width, const Sink *sink) {
+static void scatter_tile(const float tile[TILE_ROWS][TILE_COLUMNS], int rows, int64_t column, int64_t width,
+                         const Sink *sink) {
     for (int64_t c = column; c < column + width; c++) {
         const float scale = sink->alpha * (sink->scale ? sink->scale[c] : 1), bias = sink->bias ? sink->bias[c] : 0;
         for (int r = 0; r < rows; r++) {
@@ -59,7 +62,8 @@ INLINE void multiply_tile(int rows, int vectors, const Strip *strip, const float
         row[r] = strip->row[r];
         UNROLLED for (int v = 0; v < vectors; v++) {
             sums[r][v] = splat(0);
-            if (v * LANES % LINE == 0) __builtin_prefetch(sink->y + sink->offset[r] + (column + v * LANES) * sink->stride, 1);
+            if (v * LANES % LINE == 0)
+                __builtin_prefetch(sink->y + sink->offset[r] + (column + v * LANES) * sink->stride, 1);
         }
     }
     const int64_t step = strip->step;
@@ -75,8 +79,8 @@ INLINE void multiply_tile(int rows, int vectors, const Strip *strip, const float
 
     if (sink->stride != 1) {
         float tile[TILE_ROWS][TILE_COLUMNS];
-        UNROLLED for (int r = 0; r < rows; r++)
-            UNROLLED for (int v = 0; v < vectors; v++) store(&tile[r][v * LANES], sums[r][v]);
+        UNROLLED for (int r = 0; r < rows; r++) UNROLLED for (int v = 0; v < vectors; v++)
+            store(&tile[r][v * LANES], sums[r][v]);
         scatter_tile((const float(*)[TILE_COLUMNS])tile, rows, column, width, sink);
         return;
     }
@@ -93,12 +97,13 @@ INLINE void multiply_tile(int rows, int vectors, const Strip *strip, const float
     }
 }
 
-INLINE void multiply_rows(int rows, const Strip *strip, const float *panels, int64_t depth, int64_t columns, const Sink *sink) {
+INLINE void multiply_rows(int rows, const Strip *strip, const float *panels, int64_t depth, int64_t columns,
+                          const Sink *sink) {
     int64_t c = 0;
     for (; c + TILE_COLUMNS <= columns; c += TILE_COLUMNS)
         multiply_tile(rows, TILE_VECTORS, strip, panels + c * depth, depth, c, TILE_COLUMNS, sink);
-    UNROLLED for (int vectors = 1; vectors <= TILE_VECTORS; vectors++)
-        if (ceil_div(columns - c, LANES) == vectors) multiply_tile(rows, vectors, strip, panels + c * depth, depth, c, columns - c, sink);
+    UNROLLED for (int vectors = 1; vectors <= TILE_VECTORS; vectors++) if (ceil_div(columns - c, LANES) == vectors)
+        multiply_tile(rows, vectors, strip, panels + c * depth, depth, c, columns - c, sink);
 }
 
 void multiply_strip(const Strip *strip, const float *panels, int64_t depth, int64_t columns, const Sink *sink) {
@@ -117,7 +122,8 @@ void multiply(Matrix y, Matrix a, const float *panels, int64_t rows, int64_t dep
     Sink sink = {y.data, accumulates ? y.data : NULL, .alpha = 1, .stride = y.column_stride};
     for (int64_t row = 0; row < rows; row += strip.rows) {
         strip.rows = strip_rows(rows - row);
-        for (int r = 0; r < strip.rows; r++) strip.row[r] = a.data + (row + r) * a.row_stride, sink.offset[r] = (row + r) * y.row_stride;
+        for (int r = 0; r < strip.rows; r++)
+            strip.row[r] = a.data + (row + r) * a.row_stride, sink.offset[r] = (row + r) * y.row_stride;
         multiply_strip(&strip, panels, depth, columns, &sink);
     }
 }

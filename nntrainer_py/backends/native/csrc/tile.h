@@ -24,7 +24,9 @@ typedef struct {
 } Sink;
 
 // The rows for the next strip. Strips are kept even, since a thin one cannot hide the latency of its sums.
-INLINE int64_t strip_rows(int64_t left) { return left > 4 * TILE_ROWS ? TILE_ROWS : ceil_div(left, ceil_div(left, TILE_ROWS)); }
+INLINE int64_t strip_rows(int64_t left) {
+    return left > 4 * TILE_ROWS ? TILE_ROWS : ceil_div(left, ceil_div(left, TILE_ROWS));
+}
 
 // Panels are (columns / TILE_COLUMNS, depth, TILE_COLUMNS).
 INLINE int64_t panels_size(int64_t depth, int64_t columns) { return depth * round_up(columns, TILE_COLUMNS); }

@@ -52,11 +52,15 @@ int run_adam(const AdamCall *call, Team *team) {
     const double count = (double)read_clock(&call->clock, 0) + 1, rate = *call->rate.data;
     const double c1 = 1 - pow(call->beta1, count), root_c2 = sqrt(1 - pow(call->beta2, count));
     const Adam adam = {
-        .beta1 = (float)call->beta1, .rest1 = (float)(1 - call->beta1),
-        .beta2 = (float)call->beta2, .rest2 = (float)(1 - call->beta2),
+        .beta1 = (float)call->beta1,
+        .rest1 = (float)(1 - call->beta1),
+        .beta2 = (float)call->beta2,
+        .rest2 = (float)(1 - call->beta2),
         .epsilon = (float)(call->epsilon * (call->epsilon_is_corrected ? root_c2 : 1)),
-        .kept = (float)(1 - rate * call->decay), .step = (float)(rate * root_c2 / c1),
+        .kept = (float)(1 - rate * call->decay),
+        .step = (float)(rate * root_c2 / c1),
     };
-    WALK(team, adam_chunk, &adam, &call->new_w, &call->new_m, &call->new_v, &call->w, &call->m, &call->v, &call->gradient);
+    WALK(team, adam_chunk, &adam, &call->new_w, &call->new_m, &call->new_v, &call->w, &call->m, &call->v,
+         &call->gradient);
     return STATUS_OK;
 }

@@ -42,17 +42,17 @@ typedef float unaligned_vec __attribute__((vector_size(4 * LANES), aligned(4), m
 #define UNROLLED _Pragma("GCC unroll 16")
 
 // Runs the body for each vector of `count` floats, at `i` with `n` lanes. n is constant except in the last.
-#define EACH_VECTOR(i, n, count, ...)                    \
-    do {                                                 \
-        int64_t i = 0;                                   \
-        for (; i + LANES <= (count); i += LANES) {       \
-            const int64_t n = LANES;                     \
-            __VA_ARGS__                                  \
-        }                                                \
-        if (i < (count)) {                               \
-            const int64_t n = (count) - i;               \
-            __VA_ARGS__                                  \
-        }                                                \
+#define EACH_VECTOR(i, n, count, ...)              \
+    do {                                           \
+        int64_t i = 0;                             \
+        for (; i + LANES <= (count); i += LANES) { \
+            const int64_t n = LANES;               \
+            __VA_ARGS__                            \
+        }                                          \
+        if (i < (count)) {                         \
+            const int64_t n = (count)-i;           \
+            __VA_ARGS__                            \
+        }                                          \
     } while (0)
 
 INLINE vec splat(float x) { return x - (vec){0}; }
@@ -119,7 +119,8 @@ INLINE vec max_of(vec a, vec b) { return where(a > b, a, b); }
 INLINE vec min_of(vec a, vec b) { return where(a < b, a, b); }
 #endif
 
-#define BY_LANE(x, formula) for (int lane = 0; lane < LANES; lane++) x[lane] = (formula)
+#define BY_LANE(x, formula) \
+    for (int lane = 0; lane < LANES; lane++) x[lane] = (formula)
 
 INLINE vec square_root(vec x) {
 #if defined(X86)
@@ -215,7 +216,9 @@ INLINE vec sum_lanes_of_four(vec v[4]) {
 
 // Rows of floats.
 
-INLINE void fill_row(float *y, float value, int64_t count) { EACH_VECTOR(i, n, count, store_n(y + i, splat(value), n);); }
+INLINE void fill_row(float *y, float value, int64_t count) {
+    EACH_VECTOR(i, n, count, store_n(y + i, splat(value), n););
+}
 
 INLINE void add_row(float *y, const float *x, int64_t count) {
     EACH_VECTOR(i, n, count, store_n(y + i, load_n(y + i, n) + load_n(x + i, n), n););

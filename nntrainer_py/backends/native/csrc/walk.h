@@ -29,14 +29,15 @@ typedef struct {
 // Operands without data are absent, but their strides count all the same.
 Walk plan_walk(const Tensor *const *operands, int count);
 
-void walk_in_chunks(const Walk *walk, Team *team, void (*visit)(const void *context, Chunk *chunk), const void *context);
+void walk_in_chunks(const Walk *walk, Team *team, void (*visit)(const void *context, Chunk *chunk),
+                    const void *context);
 
 // Plans and walks, over the operands listed last.
-#define WALK(team, visit, context, ...)                                                     \
-    do {                                                                                    \
-        const Tensor *const operands[] = {__VA_ARGS__};                                     \
-        const Walk walk = plan_walk(operands, (int)(sizeof operands / sizeof *operands));   \
-        walk_in_chunks(&walk, team, visit, context);                                        \
+#define WALK(team, visit, context, ...)                                                   \
+    do {                                                                                  \
+        const Tensor *const operands[] = {__VA_ARGS__};                                   \
+        const Walk walk = plan_walk(operands, (int)(sizeof operands / sizeof *operands)); \
+        walk_in_chunks(&walk, team, visit, context);                                      \
     } while (0)
 
 // NULL for an absent operand.

@@ -74,11 +74,9 @@ INLINE void transform_square(int m, Transform kind, float *target, int64_t step,
     vec half[WIDEST_TILE][WIDEST_TILE], line[WIDEST_TILE], result[WIDEST_TILE];
     const float *next = source.first;
     for (int row = 0; row < from; row++) {
-        UNROLLED for (int column = 0; column < from; column++)
-            if (kind == BT || kind == A)
-                line[column] = load_n(source.cells[row * from + column] + source.offset, n);
-            else
-                line[column] = load(next), next += source.step;
+        UNROLLED for (int column = 0; column < from; column++) if (kind == BT || kind == A) line[column] =
+            load_n(source.cells[row * from + column] + source.offset, n);
+        else line[column] = load(next), next += source.step;
         m == 2 ? transform_2(kind, half[row], line) : transform_4(kind, half[row], line);
     }
     for (int column = 0; column < to; column++, target += step) {
