@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum
 from functools import reduce
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nntrainer_py import ops
 from nntrainer_py.graph import NetworkGraph
@@ -13,7 +13,10 @@ from nntrainer_py.passes import Optimizations, optimize
 from nntrainer_py.program.kernels import CHECK_FINITE
 from nntrainer_py.program.manager import Manager, Scope
 from nntrainer_py.program.program import Program, Target
-from nntrainer_py.program.tensor import Tensor
+from nntrainer_py.program.tensor import Purpose, Tensor
+
+if TYPE_CHECKING:
+    from nntrainer_py.budget.search import Search
 
 
 class Mode(Enum):
@@ -42,8 +45,12 @@ class Compiler:
 
     def __post_init__(self) -> None:
         self.smallest_batch = 1  # in training
-        if self.trains:  # this declares the optimizer's state, so that it has its place in every plan
-            self.record(Step(Mode.TRAIN, 2))
+        # Recording declares the optimizer's state, so that it has its place in every plan.
+        calls = self.record(Step(Mode.TRAIN, 2)).calls if self.trains else []
+        self.changed = {tensor.storage.home for call in calls for tensor in call.outputs.values()}
+        # The arena's order. What no step changes comes first, in one piece, since it may be mapped instead.
+        storages = self.graph.state.storages()
+        self.persistent = sorted(storages, key=lambda s: s in self.changed or s.purpose is not Purpose.WEIGHT)
 
     @property
     def trains(self) -> bool:
@@ -81,6 +88,17 @@ class Compiler:
         return Program(m.calls, [x.value for x in trace.inputs] + [label.tensor for label in trace.labels], results)
 
     def plan(self, step: Step, optimizations: Optimizations | None = None) -> Plan:
+        """With no limit on memory."""
         optimizations = optimizations or self.optimizations
         program = optimize(self.record(step), self.target, optimizations)
-        return make_plan(program, self.graph.state.storages(), self.target, optimizations.unshared)
+        return make_plan(program, self.persistent, self.target, optimizations.unshared)
+
+    def search(self, step: Step, **options: Any) -> "Search":
+        from nntrainer_py.budget.search import Search
+
+        return Search(self.record(step), step.batch_size, self.persistent, self.target, self.optimizations, **options)
+
+    def plan_within(self, step: Step, arena_bytes: int) -> Plan:
+        """The quickest plan without swapping whose arena is no larger; if there is none, the smallest."""
+        plan = self.plan(step)
+        return plan if plan.arena_bytes <= arena_bytes else self.search(step).within(arena_bytes)

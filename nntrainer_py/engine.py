@@ -1,14 +1,14 @@
-"""The Engine keeps a model's plans, and runs its steps."""
+"""The Engine runs a model's steps."""
 
 from collections.abc import Callable, Iterable, Mapping
 
 from nntrainer_py.backends.base import Array, Backend, Executable, Fill, Status, StepStopped
-from nntrainer_py.compiler import Compiler, Step
+from nntrainer_py.backends.host import HostBackend
+from nntrainer_py.compiler import Compiler, Mode, Step
 from nntrainer_py.errors import DataError, TrainingError
 from nntrainer_py.memory.plan import Plan
+from nntrainer_py.planner import Planner
 from nntrainer_py.store import Store
-
-_KEPT_PLANS = 8
 
 
 class Engine:
@@ -17,33 +17,46 @@ class Engine:
     def __init__(self, compiler: Compiler, backend: Backend, seed: int) -> None:
         self.compiler = compiler
         self.backend = backend
-        self.store = Store(compiler.graph.state, backend, seed)
+        self.store = Store(compiler.graph.state, backend, seed, compiler.persistent)
+        self.planner = Planner(compiler, backend, self.store)
         self.poison = False  # fill dead memory with NaN after each call, so that a wrong plan shows
-        self._plans: dict[Step, Plan] = {}
         self._bound: dict[Step, Executable] = {}
+        self._bound_at = (0, 0)
 
     def plan(self, step: Step) -> Plan:
-        if step not in self._plans:
-            if len(self._plans) == _KEPT_PLANS:
-                self._bound.pop(oldest := next(iter(self._plans)), None)
-                del self._plans[oldest]
-            self._plans[step] = self.compiler.plan(step)
-        return self._plans[step]
+        if step not in self.planner.plans:
+            self.expect([step])
+        return self.planner.plans[step]
 
     def expect(self, steps: Iterable[Step]) -> None:
         """Plan the steps of a run before any of them runs, so that one that does not fit is refused in time."""
-        for step in steps:
-            self.plan(step)
+        self.planner.plan_all(list(dict.fromkeys(steps)))
+
+    def predicted_peak_bytes(self) -> int:
+        """The resident memory that the process reaches with the steps planned so far."""
+        return self.planner.predicted_peak_bytes()
+
+    def swapped_bytes_per_step(self) -> int:
+        return max((plan.swapped_bytes_per_step for plan in self.planner.plans.values()), default=0)
 
     def bind(self, step: Step) -> Executable:
+        plan = self.plan(step)
+        self.store.reserve(plan.arena_bytes, plan.swap_bytes)
+        self.store.prepare(step.mode is Mode.TRAIN)
+        if self._bound_at != (self.store.generation, self.planner.generation):
+            self._bound_at = (self.store.generation, self.planner.generation)
+            self._bound.clear()
         if step not in self._bound:
-            plan = self.plan(step)
-            if plan.arena_bytes > self.backend.arena.nbytes:
-                self._bound.clear()
-                self.store.reserve(plan.arena_bytes)
-            self._bound[step] = self.backend.bind(plan)
-        self.store.prepare()
+            self._bound[step] = self.bind_plan(plan)
         return self._bound[step]
+
+    def bind_plan(self, plan: Plan) -> Executable:
+        if not plan.swap_bytes:
+            return self.backend.bind(plan)
+        from nntrainer_py.backends.swapping import SwappingExecutable
+
+        assert isinstance(self.backend, HostBackend)
+        return SwappingExecutable(plan, self.backend, self.store.transfer)
 
     def run(self, step: Step, fill: Fill) -> Mapping[str, Array]:
         """Have `fill` write the batch, replay the step, and give its results, which hold until the next step."""

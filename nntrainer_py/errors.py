@@ -43,6 +43,14 @@ class TrainingError(Error):
     """A step was abandoned before it changed any weight."""
 
 
+class BudgetError(Error):
+    """The model does not fit in memory. Nothing was allocated for it."""
+
+    def __init__(self, message: str, place: Place | None = None, smallest_budget_bytes: int = 0) -> None:
+        super().__init__(message, place)
+        self.smallest_budget_bytes = smallest_budget_bytes
+
+
 class Notice(UserWarning):
     """Something was accepted, though perhaps not as the user meant it."""
 

@@ -21,14 +21,11 @@ class Arena:
     def __init__(self) -> None:
         self._mapping: mmap.mmap | None = None
         self.bytes: NDArray[np.uint8] = np.zeros(0, np.uint8)
+        self.address = 0
 
     @property
     def nbytes(self) -> int:
         return len(self.bytes)
-
-    @property
-    def address(self) -> int:
-        return int(self.bytes.__array_interface__["data"][0])
 
     def grow(self, nbytes: int, keep: int) -> None:
         """Move to a larger mapping, with the first `keep` bytes. They are never in memory twice."""
@@ -48,6 +45,7 @@ class Arena:
                 new[start:stop] = old[start:stop]
             self.release(start, stop)
         self._mapping, self.bytes = mapping, new
+        self.address = int(new.__array_interface__["data"][0])
 
     def zero(self, start: int, stop: int) -> None:
         """Set a range to zero, without touching pages that are zero already."""
@@ -55,6 +53,11 @@ class Arena:
             piece = self.bytes[first : min(first + _PIECE, stop)]
             if piece.any():
                 piece[:] = 0
+
+    def move_down(self, source: int, target: int, nbytes: int) -> None:
+        for start in range(0, nbytes if target < source else 0, _PIECE):
+            count = min(_PIECE, nbytes - start)
+            self.bytes[target + start : target + start + count] = self.bytes[source + start : source + start + count]
 
     def poison(self, start: int, stop: int) -> None:
         self.bytes[start:stop] = 0xFF
@@ -75,7 +78,9 @@ class Arena:
         if self._mapping is not None and start < stop:
             self._mapping.madvise(mmap.MADV_DONTNEED, start, stop - start)
 
-    def view(self, tensor: Tensor, offset: int, float_bytes: int) -> NDArray[Any]:
-        dtype = np.dtype("i8" if tensor.storage.integer else f"f{float_bytes}")
-        strides = [stride * dtype.itemsize for stride in tensor.strides]
-        return np.ndarray(tensor.shape, dtype, self.bytes, offset + tensor.offset * dtype.itemsize, strides)
+
+def view(memory: NDArray[np.uint8], tensor: Tensor, offset: int, float_bytes: int) -> NDArray[Any]:
+    """The tensor whose storage lies at `offset`, as an array."""
+    dtype = np.dtype("i8" if tensor.storage.integer else f"f{float_bytes}")
+    strides = [stride * dtype.itemsize for stride in tensor.strides]
+    return np.ndarray(tensor.shape, dtype, memory, offset + tensor.offset * dtype.itemsize, strides)

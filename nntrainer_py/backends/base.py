@@ -93,6 +93,14 @@ class Backend(ABC):
     def bind(self, plan: Plan) -> Executable:
         """The result holds until the arena grows."""
 
+    def memory_outside_arena(self) -> int:
+        """On a device: what the process takes there besides the arena."""
+        return 0
+
+    def memory_available(self) -> int:
+        """On a device: what is free there."""
+        return 0
+
     @abstractmethod
     def opened(self, tensor: Tensor, offset: int, writes: bool) -> AbstractContextManager[Array]:
         """The tensor whose storage lies at `offset`, as an array: to read, or else to write all of."""

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 
-from nntrainer_py.backends.arena import Arena
+from nntrainer_py.backends.arena import Arena, view
 from nntrainer_py.backends.base import Array, Backend, Executable, Fill
 from nntrainer_py.memory.plan import Plan
-from nntrainer_py.program.tensor import Tensor
+from nntrainer_py.program.tensor import Storage, Tensor
 
 
 class HostBackend(Backend):
@@ -14,9 +14,15 @@ class HostBackend(Backend):
 
     def __init__(self) -> None:
         self.arena = Arena()
+        self.mapped: dict[Storage, Array] = {}  # the bytes of weights that lie in a file's mapping instead
+
+    def address(self, storage: Storage, offset: int) -> int:
+        return int(self.mapped[storage].ctypes.data) if storage in self.mapped else self.arena.address + offset
 
     def view(self, tensor: Tensor, offset: int) -> Array:
-        return self.arena.view(tensor, offset, self.target.float_bytes)
+        if tensor.storage in self.mapped:
+            return view(self.mapped[tensor.storage], tensor, 0, self.target.float_bytes)
+        return view(self.arena.bytes, tensor, offset, self.target.float_bytes)
 
     def opened(self, tensor: Tensor, offset: int, writes: bool) -> AbstractContextManager[Array]:
         return nullcontext(self.view(tensor, offset))

@@ -18,6 +18,7 @@ from nntrainer_py.errors import Place, WeightsError
 from nntrainer_py.files import atomic_write
 from nntrainer_py.program.state import Weight
 from nntrainer_py.store import pieces
+from nntrainer_py.weights_file import WeightsFile
 
 _MARKER = b"adam"
 _COUNTERS = struct.Struct("<II")
@@ -66,7 +67,7 @@ def _stored(array: Array) -> Iterator[Array]:
     return (np.ascontiguousarray(piece, "<f4") for _, piece in pieces(array))
 
 
-def read_bin(path: str, engine: Engine, resume: bool) -> int:
+def read_bin(path: str, engine: Engine, resume: bool, lazily: bool = False) -> int:
     """Load the weights; with `resume`, the optimizer's state too. Returns the epochs done.
 
     The whole file is checked first, so a bad one changes nothing.
@@ -84,13 +85,16 @@ def read_bin(path: str, engine: Engine, resume: bool) -> int:
             for weight in tail.moments if resume else ():
                 _check_values(file, weight, "Adam's m of", Place(path))
                 _check_values(file, weight, "Adam's v of", Place(path), signed=False)
-            file.seek(0)
+            source, offset = WeightsFile(file.fileno(), path), 0
             for weight in weights:
-                _read_into(file, engine.store.writing(weight.tensor))
+                engine.store.defer(weight, source, offset)
+                offset += _nbytes([weight])
+            if not lazily:
+                engine.store.settle()
             engine.store.reset_optimizer()
             if not resume:
                 return 0
-            file.seek(len(_MARKER), os.SEEK_CUR)
+            file.seek(offset + len(_MARKER))
             for weight in tail.moments:
                 for name in ("m", "v"):
                     if _has_moments(weight):

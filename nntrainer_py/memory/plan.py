@@ -1,12 +1,14 @@
 """From a program to offsets: lifetimes are read off the calls, packed, and checked."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import accumulate
 
 from nntrainer_py.memory.checker import check
 from nntrainer_py.memory.packing import Buffer, aligned, lower_bound, pack
 from nntrainer_py.program.program import Program, Target
 from nntrainer_py.program.tensor import Purpose, Storage
+from nntrainer_py.program.transfers import BLOCK
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,14 @@ class Plan:
     persistent_bytes: int
     arena_bytes: int
     lower_bound_bytes: int
+    swapped: frozenset[Storage] = frozenset()  # the persistent storages that live in the swap file instead
+    swap_offsets: dict[Storage, int] = field(default_factory=dict)
+    swap_bytes: int = 0
+
+    @property
+    def swapped_bytes_per_step(self) -> int:
+        """What a step writes to the swap file."""
+        return sum(self.target.nbytes(c.outputs["slot"].storage) for c in self.program.calls if "slot" in c.outputs)
 
 
 def persistent_offsets(storages: Sequence[Storage], target: Target) -> tuple[dict[Storage, int], int]:
@@ -30,13 +40,23 @@ def persistent_offsets(storages: Sequence[Storage], target: Target) -> tuple[dic
     return offsets, end
 
 
+def home_slots(storages: Sequence[Storage], target: Target) -> tuple[dict[Storage, int], int]:
+    """Every persistent storage has a place at the start of the swap file, whether it is swapped or not."""
+    ends = list(accumulate((_whole_blocks(target.nbytes(storage)) for storage in storages), initial=0))
+    return dict(zip(storages, ends, strict=False)), ends[-1]
+
+
+def _whole_blocks(nbytes: int) -> int:
+    return -(-nbytes // BLOCK) * BLOCK
+
+
 def derive_lifetimes(program: Program, unshared: Collection[Purpose] = ()) -> dict[Storage, tuple[int, int]]:
     """From the first call that touches a storage to just after the last one."""
     end = len(program.calls) + 1  # the results are read at the last moment
     lifetimes = {tensor.storage: (0, 1) for tensor in program.batch}
     for position, call in enumerate(program.calls):
-        for tensor in call.tensors.values():
-            if tensor.storage.transient:
+        for name, tensor in call.tensors.items():
+            if tensor.storage.transient and name != "slot":
                 lifetimes[tensor.storage] = (lifetimes.get(tensor.storage, (position,))[0], position + 1)
     for storage in program.result_storages:
         if storage.transient:
@@ -61,15 +81,41 @@ def shared_buffers(
 
 
 def make_plan(
-    program: Program, persistent: Sequence[Storage], target: Target, unshared: Collection[Purpose] = ()
+    program: Program,
+    persistent: Sequence[Storage],
+    target: Target,
+    unshared: Collection[Purpose] = (),
+    swapped: frozenset[Storage] = frozenset(),
 ) -> Plan:
-    offsets, base = persistent_offsets(persistent, target)
+    offsets, base = persistent_offsets([storage for storage in persistent if storage not in swapped], target)
     lifetimes = derive_lifetimes(program, unshared)
     buffers, index = shared_buffers(program, lifetimes, target)
     packed = pack(buffers)
     offsets |= {storage: base + packed[at] for storage, at in index.items()}
-    for call in program.calls:
-        offsets |= {t.storage: offsets[t.storage.home] for t in call.outputs.values() if t.storage.home}
     height = max((offset + aligned(b.nbytes) for offset, b in zip(packed, buffers, strict=True)), default=0)
-    check(program, offsets, base + height, target)
-    return Plan(program, target, offsets, lifetimes, base, base + height, base + lower_bound(buffers))
+    swap_offsets, swap_bytes = _plan_swap_file(program, persistent, target, swapped)
+    for call in program.calls:
+        for version in (tensor.storage for tensor in call.outputs.values()):
+            if version.home:
+                space = swap_offsets if version.home in swapped else offsets
+                space[version] = space[version.home]
+    check(program, offsets, base + height, target, swap_offsets, swap_bytes)
+    bound = base + lower_bound(buffers)
+    return Plan(program, target, offsets, lifetimes, base, base + height, bound, swapped, swap_offsets, swap_bytes)
+
+
+def _plan_swap_file(
+    program: Program, persistent: Sequence[Storage], target: Target, swapped: frozenset[Storage]
+) -> tuple[dict[Storage, int], int]:
+    """Transient slots are packed like an arena. Transfers run in order, so a slot is free once its last read starts."""
+    slots: dict[Storage, Buffer] = {}
+    for position, call in enumerate(program.calls):
+        if "slot" in call.tensors and (slot := call.tensors["slot"].storage).transient:
+            first_use = slots[slot].first_use if slot in slots else position
+            slots[slot] = Buffer(_whole_blocks(target.nbytes(slot)), first_use, position + 1)
+    if not slots and not swapped:
+        return {}, 0
+    homes, base = home_slots(persistent, target)
+    offsets = {slot: base + offset for slot, offset in zip(slots, pack(list(slots.values())), strict=True)}
+    end = max((offset + slots[slot].nbytes for slot, offset in offsets.items()), default=base)
+    return {storage: homes[storage] for storage in persistent if storage in swapped} | offsets, end

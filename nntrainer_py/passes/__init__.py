@@ -36,15 +36,23 @@ UNOPTIMIZED = Optimizations(False, False, False, False, False)
 
 
 def optimize(program: Program, target: Target, optimizations: Optimizations) -> Program:
+    """Under a budget, tiling comes after the first of these stages, and eviction after the second."""
+    return alias(schedule(simplify(program, optimizations), target, optimizations), optimizations)
+
+
+def simplify(program: Program, optimizations: Optimizations) -> Program:
     program = prune(program)
     if optimizations.in_place:  # chains first, so that recomputation repeats one call and not three
         program = fuse(program, only_chains=True, unshared=optimizations.unshared)
-    if optimizations.recompute:
-        program = prune(recompute(program))
+    return prune(recompute(program)) if optimizations.recompute else program
+
+
+def schedule(program: Program, target: Target, optimizations: Optimizations) -> Program:
     program = place_updates(program, early=optimizations.share_gradients)
     if optimizations.in_place:
         program = fuse(program, only_chains=False, unshared=optimizations.unshared)
-    program = tune(program, target)
-    if optimizations.in_place:
-        program = in_place_optimize(program, optimizations.unshared)
-    return program
+    return tune(program, target)
+
+
+def alias(program: Program, optimizations: Optimizations) -> Program:
+    return in_place_optimize(program, optimizations.unshared) if optimizations.in_place else program

@@ -10,7 +10,7 @@ def prune(program: Program) -> Program:
         unread = [name for name, t in call.outputs.items() if t.storage.transient and t.storage not in needed]
         if call.outputs and len(unread) == len(call.outputs):  # a call without outputs is a check
             continue
-        dropped = dict.fromkeys(name for name in unread if name in call.kernel.optional)
+        dropped = dict.fromkeys(name for name in unread if name in call.kernel.optional and name != "scratch")
         kept.append(call.changed(**dropped) if dropped else call)
         needed.update(tensor.storage for tensor in call.inputs.values())
     return program.with_calls(reversed(kept))

@@ -105,6 +105,7 @@ class Target:
     threads: int = 1
     float_bytes: int = 4
     planned_scratch: bool = True  # whether kernels take their working memory from the arena
+    on_device: bool = False
 
     def nbytes(self, storage: Storage) -> int:
         return storage.size * (8 if storage.integer else self.float_bytes)

@@ -76,7 +76,7 @@ def test_any_moved_storage_is_refused_or_harmless():
     )
     model = build(spec_of(*layers, loss="mse"))
     plan, start = training_plan(model), model.get_weights()
-    model._engine.bind(next(iter(model._engine._plans)))
+    model._engine.bind(next(iter(model._engine.planner.plans)))
     rng, draw = np.random.default_rng(0), random.Random(0)
     batch = [rng.normal(size=tensor.shape) for tensor in plan.program.batch]
 

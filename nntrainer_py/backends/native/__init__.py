@@ -29,14 +29,13 @@ def _usable_threads(wanted: int) -> int:
 class _Replay(HostExecutable):
     def __init__(self, plan: Plan, backend: "NativeBackend") -> None:
         super().__init__(plan, backend)
-        base = backend.arena.address
 
         def address(tensor: Tensor) -> int:
-            return base + plan.offsets[tensor.storage] + 4 * tensor.offset
+            return backend.address(tensor.storage, plan.offsets[tensor.storage]) + 4 * tensor.offset
 
         self._calls = calls = plan.program.calls
         self._backend = backend
-        self._arena = backend.arena.bytes  # the addresses stay valid for as long as this is held
+        self._memory = backend.arena.bytes, dict(backend.mapped)  # held, so that the addresses stay valid
         structs = [pack_arguments(call, address) if call.kernel in NATIVE_KERNELS else b"" for call in calls]
         self._arguments = np.frombuffer(b"".join(structs), np.int64).copy()
         starts = accumulate(map(len, structs), initial=self._arguments.__array_interface__["data"][0])

@@ -1,0 +1,127 @@
+"""The Planner keeps a model's plans within the memory that the process may have."""
+
+import gc
+import os
+from contextlib import suppress
+
+from nntrainer_py.backends.base import Backend
+from nntrainer_py.budget.ledger import Ledger
+from nntrainer_py.compiler import Compiler, Mode, Step
+from nntrainer_py.errors import BudgetError
+from nntrainer_py.memory.plan import Plan
+from nntrainer_py.memory.process import peak_resident_bytes, trim_heap
+from nntrainer_py.program.tensor import dense_strides
+from nntrainer_py.store import Store
+
+_KEPT_PLANS = 8
+_ATTEMPTS = 6
+_LEAST_IN_FILE = 1 << 16  # values; a smaller weight is not worth keeping in a layout that suits no kernel
+_ACTIVITIES = {Mode.TRAIN: "training", Mode.EVALUATE: "validation", Mode.PREDICT: "prediction"}
+
+
+class Planner:
+    def __init__(self, compiler: Compiler, backend: Backend, store: Store) -> None:
+        self.plans: dict[Step, Plan] = {}
+        self.generation = 0  # it changes whenever a plan is dropped
+        self._compiler, self._store, self._backend = compiler, store, backend
+        settings, on_host = compiler.graph.settings, not backend.target.on_device
+        self.may_swap = settings.swap_dir is not None if settings.swap is None else settings.swap
+        if self.may_swap:
+            from nntrainer_py.backends.swap import check_swap_folder
+
+            if not on_host:
+                raise settings.error(f"the {backend.name} backend cannot swap; choose --backend native", "swap_dir")
+            store.swap_folder = settings.swap_dir or os.getcwd()
+            check_swap_folder(store.swap_folder, settings.place("swap_dir" if settings.swap_dir else "swap"))
+        if on_host and backend.target.float_bytes == 4 and (self.may_swap or settings.map_frozen):
+            self._keep_constants_as_in_files()
+            store.maps_files = settings.map_frozen
+        self.ledger = Ledger(settings, backend, self.may_swap)
+        if self.may_swap:  # the plan decides where weights go
+            store.before_first_use = self._place_weights
+
+    def plan_all(self, steps: list[Step]) -> None:
+        """Planning takes memory too, so the room is measured again afterwards, until all the plans fit in it."""
+        if all(step in self.plans for step in steps):
+            return
+        self._store.before_first_use = None
+        trains = any(step.mode is Mode.TRAIN for step in (*steps, *self.plans))
+        self._drop(
+            [step for step in self.plans if step not in steps][: max(0, len(self.plans) + len(steps) - _KEPT_PLANS)]
+        )
+        steps = sorted(steps, key=lambda step: (step.mode is not Mode.TRAIN, -step.batch_size))
+        for _ in range(_ATTEMPTS):
+            for step in steps:
+                if step not in self.plans:
+                    self.plans[step] = self._fit(step, self._room(trains))
+            room = self._room(trains)
+            too_large = [step for step, plan in self.plans.items() if plan.arena_bytes > room]
+            self._drop(too_large)
+            if too_large and not any(step in steps for step in too_large):
+                continue  # the room that they took is free again
+            if all(step in self.plans for step in steps):
+                return
+        raise self._refusal(steps[0], self._compiler.search(steps[0], may_swap=self.may_swap).smallest())
+
+    def predicted_peak_bytes(self) -> int:
+        if self._backend.target.on_device or not self.plans:
+            return peak_resident_bytes()
+        trains = any(step.mode is Mode.TRAIN for step in self.plans)
+        arena = max(plan.arena_bytes for plan in self.plans.values()) - self._idle_bytes(trains)
+        return self.ledger.outside_arena() + self._binding_bytes() + arena
+
+    def _binding_bytes(self) -> int:
+        return self.ledger.bytes_per_call * sum(len(plan.program.calls) for plan in self.plans.values())
+
+    def _idle_bytes(self, trains: bool) -> int:
+        return 0 if trains or self.may_swap else self._store.idle_bytes
+
+    def _room(self, trains: bool) -> int:
+        if self.ledger.budget:
+            self._store.release_transients()
+            gc.collect()
+            trim_heap()
+        return self.ledger.room(self._binding_bytes()) + self._idle_bytes(trains)
+
+    def _fit(self, step: Step, room: int) -> Plan:
+        store, per_call = self._store, self.ledger.bytes_per_call
+        if not store.swapped:
+            plan = self._compiler.plan(step)
+            if plan.arena_bytes + per_call * len(plan.program.calls) <= room:
+                return plan
+        search = self._compiler.search(step, may_swap=self.may_swap, swapped=store.swapped, bytes_per_call=per_call)
+        plan = search.within(room)
+        if search.needs(plan) > room:
+            raise self._refusal(step, plan)
+        if plan.swapped != store.swapped:
+            self._drop(list(self.plans))
+            store.swap_out(plan.swapped)
+        return plan
+
+    def _refusal(self, step: Step, smallest: Plan) -> BudgetError:
+        what = f"{_ACTIVITIES[step.mode]} at batch size {step.batch_size}"
+        needs = smallest.arena_bytes - self._idle_bytes(step.mode is Mode.TRAIN) + self._binding_bytes()
+        return self.ledger.refusal(what, needs, len(smallest.program.calls))
+
+    def _drop(self, steps: list[Step]) -> None:
+        for step in steps:
+            del self.plans[step]
+            self.generation += 1
+
+    def _place_weights(self) -> None:
+        """If training does not fit, prediction still may. If neither does, the step that is asked for says so."""
+        batch_size = self._compiler.graph.settings.batch_size
+        for mode in (Mode.TRAIN, Mode.PREDICT) if self._compiler.trains else (Mode.PREDICT,):
+            with suppress(BudgetError):
+                self.plan_all([Step(mode, batch_size)])
+                self._drop(list(self.plans))
+                return
+
+    def _keep_constants_as_in_files(self) -> None:
+        weights = self._compiler.graph.saved_weights()
+        large = [
+            w for w in weights if w.tensor.storage not in self._compiler.changed and w.tensor.size >= _LEAST_IN_FILE
+        ]
+        for weight in large:
+            weight.tensor = weight.tensor._replace(strides=dense_strides(weight.tensor.shape))
+        self._store.may_stay_in_file = {weight.tensor.storage for weight in large}
