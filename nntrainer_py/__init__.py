@@ -1,8 +1,8 @@
 """Train neural networks on small devices, in memory that is planned beforehand."""
 
-from nntrainer_py import extend, ops
-from nntrainer_py.config import ModelSpec
-from nntrainer_py.config.keys import Key
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from nntrainer_py.errors import (
     BackendError,
     ConfigError,
@@ -12,12 +12,6 @@ from nntrainer_py.errors import (
     TrainingError,
     WeightsError,
 )
-from nntrainer_py.extend import register_layer, register_optimizer
-from nntrainer_py.layers import Layer
-from nntrainer_py.layers.activation import register_activation
-from nntrainer_py.layers.losses import Loss
-from nntrainer_py.model import Model, load
-from nntrainer_py.optimizers import Optimizer
 
 __version__ = "0.1.0"
 
@@ -26,3 +20,39 @@ __all__ = [
     "Optimizer", "TrainingError", "WeightsError",
     "extend", "load", "ops", "register_activation", "register_layer", "register_optimizer",
 ]  # fmt: skip
+
+# The other names are imported at their first use, so that the command line has a say before numpy is loaded.
+if TYPE_CHECKING:
+    from nntrainer_py import extend, ops
+    from nntrainer_py.config import ModelSpec
+    from nntrainer_py.config.keys import Key
+    from nntrainer_py.extend import register_layer, register_optimizer
+    from nntrainer_py.layers import Layer
+    from nntrainer_py.layers.activation import register_activation
+    from nntrainer_py.layers.losses import Loss
+    from nntrainer_py.model import Model, load
+    from nntrainer_py.optimizers import Optimizer
+else:
+    _MODULES = {
+        "Key": "config.keys",
+        "Layer": "layers",
+        "Loss": "layers.losses",
+        "Model": "model",
+        "ModelSpec": "config",
+        "Optimizer": "optimizers",
+        "load": "model",
+        "register_activation": "layers.activation",
+        "register_layer": "extend",
+        "register_optimizer": "extend",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name in ("extend", "ops"):
+            return import_module(f"{__name__}.{name}")
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from enum import Enum
-from functools import reduce
+from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nntrainer_py import ops
 from nntrainer_py.graph import NetworkGraph
+from nntrainer_py.graph.network_graph import Trace
 from nntrainer_py.memory.plan import Plan, make_plan
 from nntrainer_py.optimizers import Optimizer, emit_regularization, emit_updates
 from nntrainer_py.passes import Optimizations, optimize
@@ -17,12 +18,21 @@ from nntrainer_py.program.tensor import Purpose, Tensor
 
 if TYPE_CHECKING:
     from nntrainer_py.budget.search import Search
+    from nntrainer_py.frozen_part import FrozenPart
 
 
 class Mode(Enum):
     TRAIN = "train"
     EVALUATE = "evaluate"
     PREDICT = "predict"
+
+
+class Part(Enum):
+    """See `frozen_part`."""
+
+    WHOLE = "whole"
+    FROZEN = "frozen"
+    REST = "rest"
 
 
 class Step(NamedTuple):
@@ -32,6 +42,7 @@ class Step(NamedTuple):
     batch_size: int
     indexed: tuple[bool, ...] = ()  # for each label, whether it comes as class indices; by default none does
     keep_outputs: bool = False  # in training too
+    part: Part = Part.WHOLE
 
 
 @dataclass
@@ -56,8 +67,24 @@ class Compiler:
     def trains(self) -> bool:
         return self.optimizer is not None and bool(self.graph.labels)
 
+    @cached_property
+    def frozen_part(self) -> "FrozenPart | None":
+        from nntrainer_py.frozen_part import PROBE_BATCH, find_frozen_part
+
+        part = find_frozen_part(self.graph, *self._record_whole(Step(Mode.TRAIN, PROBE_BATCH)))
+        # Views and layouts differ where an axis has size 1, and evaluation reads more than the loss.
+        trials = (Step(mode, size) for mode in (Mode.TRAIN, Mode.EVALUATE) for size in (1, 2))
+        return part if part and all(part.fits(*self._record_whole(step)) for step in trials) else None
+
     def record(self, step: Step) -> Program:
         """The calls as the layers emit them."""
+        program, trace = self._record_whole(step)
+        if step.part is Part.WHOLE:
+            return program
+        assert self.frozen_part
+        return (self.frozen_part.head if step.part is Part.FROZEN else self.frozen_part.rest)(program, trace)
+
+    def _record_whole(self, step: Step) -> tuple[Program, Trace]:
         graph = self.graph
         indexed = {node.name for node, flag in zip(graph.label_nodes, step.indexed, strict=False) if flag}
         m = Manager(
@@ -85,7 +112,8 @@ class Compiler:
             m.backward()
             emit_updates(m, self.optimizer)
             self.smallest_batch = m.smallest_batch
-        return Program(m.calls, [x.value for x in trace.inputs] + [label.tensor for label in trace.labels], results)
+        batch = [x.value for x in trace.inputs] + [label.tensor for label in trace.labels]
+        return Program(m.calls, batch, results), trace
 
     def plan(self, step: Step, optimizations: Optimizations | None = None) -> Plan:
         """With no limit on memory."""

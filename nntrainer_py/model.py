@@ -17,18 +17,22 @@ from nntrainer_py.config.spec import Section, Value
 from nntrainer_py.data import Dataset, Field, Schema, as_batch, open_dataset
 from nntrainer_py.data.settings import DataSettings
 from nntrainer_py.engine import Engine
-from nntrainer_py.errors import ConfigError, DataError, Error, Place, WeightsError, suggestion
-from nntrainer_py.files import check_writable
+from nntrainer_py.errors import ConfigError, DataError, Error, Place, TrainingError, WeightsError, suggestion, warn
 from nntrainer_py.formats import Notes, read_configured_weights, read_weights, write_weights
 from nntrainer_py.graph import NetworkGraph
 from nntrainer_py.optimizers import make_optimizer
 from nntrainer_py.passes import UNOPTIMIZED, Optimizations
 from nntrainer_py.randomness import derive_key
-from nntrainer_py.scoring import Scores, evaluate, gives_probabilities
-from nntrainer_py.trainer import Progress, Record, Trainer
+from nntrainer_py.scoring import Scores, evaluate, gives_probabilities, steps_over
+from nntrainer_py.trainer import Progress, Trainer
+from nntrainer_py.training.diagnosis import explain_loss
+from nntrainer_py.training.run_files import RunFiles
+from nntrainer_py.training.signals import holding_signals
+from nntrainer_py.training.state import Record, RunState
 
 if TYPE_CHECKING:
     from nntrainer_py.reports.memory import MemoryReport
+    from nntrainer_py.training.checkpoint import Checkpoint
 
 Path = str | os.PathLike[str]
 
@@ -51,8 +55,8 @@ def load(
     """A model from an INI or YAML file, or from a ModelSpec. Nothing large is allocated until it is used.
 
     `budget`, in bytes or as in "128MiB", bounds the resident memory of the whole process; `swap_dir` lets
-    tensors wait on storage to meet it. `overrides` are strings such as "optimizer.learning_rate=0.01". The four switches turn off one memory
-    optimization each; they change results by rounding at most.
+    tensors wait on storage to meet it. `overrides` are strings such as "optimizer.learning_rate=0.01".
+    The four switches turn off one memory optimization each; they change results by rounding at most.
     """
     overrides = [overrides] if isinstance(overrides, str) else list(overrides)
     if isinstance(source, ModelSpec):
@@ -93,7 +97,8 @@ class Model:
         self._engine = Engine(self._compiler, backend, settings.seed)
         inputs, labels = (tuple(Field(*port) for port in ports) for ports in (graph.inputs, graph.labels))
         self._schema = Schema(inputs, labels, settings.classes)
-        self._epochs_done = 0
+        self._run = RunState()
+        self._trainer: Trainer | None = None  # during `fit`
         self._lock = threading.RLock()
         self._take_notes(read_configured_weights(self._engine))
 
@@ -124,7 +129,12 @@ class Model:
             if labels is None:
                 raise DataError("a training step needs labels")
             batch = as_batch(inputs, labels, self._schema)
-            return float(self._engine.run(Step(Mode.TRAIN, batch.size, batch.indexed), batch.write)["loss"].item())
+            step = Step(Mode.TRAIN, batch.size, batch.indexed)
+            try:
+                with holding_signals(fatal_too=False) as hold, hold:
+                    return float(self._engine.run(step, batch.write)["loss"].item())
+            except TrainingError:
+                raise explain_loss(self._engine, step, batch.write) from None
 
     def fit(
         self,
@@ -132,36 +142,44 @@ class Model:
         valid: Any = None,
         epochs: int | None = None,
         *,
+        resume: bool = False,
         on_step: Callable[[Progress], None] | None = None,
         on_epoch: Callable[[Record], None] | None = None,
     ) -> list[Record]:
         """Train, validate, and save where the config says. What is not given here comes from the config.
 
         Returns a dict for each epoch: epoch, loss, valid_loss, valid_accuracy and peak_rss_bytes.
-        A second call goes on where the first ended.
+        A second call goes on where the first ended. With `resume`, the run goes on from the checkpoint beside
+        `save_path` if there is one; `epochs` is then the total, and the result includes the earlier epochs.
         """
-        with self._exclusive(), ExitStack() as opened:
+        with self._exclusive(), holding_signals(fatal_too=True) as hold, ExitStack() as opened:
             self._require_training()
-            settings = self._settings
-            last_epoch = self._epochs_done + (settings.epochs if epochs is None else _count("epochs", epochs))
-            if epochs is None and settings.continue_train:
-                last_epoch = settings.epochs
-            for path in filter(None, (settings.save_path, settings.save_best_path)):
-                check_writable(path, WeightsError)
-            datasets = self._training_data(train, valid, opened)
-            trainer = Trainer(self._engine, settings, self._schema.labels[0], *datasets, on_step)
-            history: list[Record] = []
-            for epoch in range(self._epochs_done + 1, last_epoch + 1):
-                loss = trainer.train_epoch(epoch, last_epoch)
-                self._epochs_done = epoch
-                if settings.save_path:
-                    self.save_weights(settings.save_path)
-                history.append(trainer.validate(epoch, loss))
-                if settings.save_best_path and max(history, key=self._merit) is history[-1]:
-                    self.save_weights(settings.save_best_path)
-                if on_epoch:
-                    on_epoch(history[-1])
-            return history
+            if self._trainer:
+                raise Error("fit cannot be called from one of its own callbacks")
+            if not isinstance(resume, bool | np.bool_):
+                raise ConfigError(f"resume is {resume!r}, but must be True or False; save_path says from where")
+            settings, state = self._settings, self._run
+            last_epoch = settings.epochs if epochs is None else _count("epochs", epochs)
+            if not resume and not (epochs is None and settings.continue_train):
+                last_epoch += state.epochs
+            files = RunFiles(self._engine, self.save_weights, opened)
+            checkpoint = files.find_checkpoint() if resume else None
+            if checkpoint:
+                self._take_over(checkpoint)
+            datasets = [dataset for dataset in self._training_data(train, valid, opened) if dataset]
+            self._trainer = trainer = Trainer(
+                self._engine, state, files, hold, self._schema, self._classifies, datasets, last_epoch,
+                on_step, on_epoch,
+            )  # fmt: skip
+            opened.callback(setattr, self, "_trainer", None)
+            trainer.prepare(opened)
+            earlier = 0 if resume else len(state.history)
+            state.restart_epoch()
+            state.best = None  # the data may be other than the last call's
+            if checkpoint:
+                trainer.resume(checkpoint)
+            trainer.run()
+            return [dict(record) for record in state.history[earlier:]]
 
     def evaluate(self, data: Any = None) -> Scores:
         """The loss, accuracy (0 to 1) and number of samples.
@@ -179,6 +197,7 @@ class Model:
                 _, dataset = self._training_data(None, None, opened)
             if dataset is None:
                 raise DataError("there is no data to score; give some (--data), or add a [test_set] to the config")
+            self._engine.expect(steps_over(dataset, Mode.EVALUATE, self.batch_size))
             return evaluate(self._engine, dataset, self.batch_size, self._schema.labels[0])
 
     def predict(self, inputs: Any) -> Array | list[Array]:
@@ -192,6 +211,7 @@ class Model:
     def _predictions(self, inputs: Any) -> Generator[list[Array], None, None]:
         """A batch at a time."""
         with self._exclusive(), self._open_inputs(inputs) as dataset:
+            self._engine.expect(steps_over(dataset, Mode.PREDICT, self.batch_size))
             for batch in dataset.batches(self.batch_size):
                 results = self._engine.run(Step(Mode.PREDICT, batch.size), batch.write)
                 yield [_without_leading_ones(output.copy()) for output in results.values()]
@@ -204,7 +224,7 @@ class Model:
     def save_weights(self, path: Path, *, optimizer_state: bool = True, trainable_only: bool = False) -> None:
         """Write a `.bin`, atomically: the weights, Adam's moments unless left out, and the counters."""
         with self._exclusive():
-            notes = Notes(self._epochs_done, self.class_names)
+            notes = Notes(self._run.epochs, self.class_names)
             write_weights(os.fspath(path), self._engine, notes, optimizer_state, trainable_only)
 
     def get_weights(self, *, trainable_only: bool = False) -> dict[str, Array]:
@@ -233,6 +253,8 @@ class Model:
             for name, array in arrays.items():
                 with self._engine.store.writing(known[name].tensor) as target:
                     target[...] = array.reshape(target.shape)
+            if self._trainer and not all(known[name].trainable for name in arrays):
+                self._trainer.weights_were_replaced()
 
     def memory_report(self) -> "MemoryReport":
         """What training will take, found without allocating it. Print it, or read its attributes."""
@@ -242,7 +264,10 @@ class Model:
             return MemoryReport(self._engine, self.batch_size)
 
     def _take_notes(self, notes: Notes) -> None:
-        self._epochs_done = notes.epochs
+        if self._trainer:  # a callback brings other weights, and the run goes on counting
+            self._trainer.weights_were_replaced()
+        else:
+            self._run = RunState(notes.epochs)
         self._schema = replace(
             self._schema, class_names=self._settings.classes or notes.class_names or self.class_names
         )
@@ -262,10 +287,15 @@ class Model:
         """Whether accuracy means anything."""
         return bool(self.class_names) or gives_probabilities(self._graph)
 
-    def _merit(self, record: Record) -> tuple[float, float]:
-        if record["valid_loss"] is None:
-            return 0.0, -record["loss"]
-        return record["valid_accuracy"] if self._classifies else 0.0, -record["valid_loss"]
+    def _take_over(self, checkpoint: "Checkpoint") -> None:
+        """What decides the split and the numbers of the classes must be known before the data is opened."""
+        settings, place = self._settings, Place(checkpoint.path)
+        if checkpoint.seed != settings.seed:
+            warn(f"the run goes on with its own seed, {checkpoint.seed}, and not with {settings.seed}", place)
+            settings.seed = checkpoint.seed
+        if settings.classes and checkpoint.class_names not in (None, settings.classes):
+            raise WeightsError("this checkpoint belongs to another model: its classes are not the config's", place)
+        self._schema = replace(self._schema, class_names=checkpoint.class_names or self.class_names)
 
     def _adopt_class_names(self, train: Any) -> None:
         """Number the classes as training on this data did, unless the config names them."""

@@ -1,26 +1,47 @@
 """Loss and accuracy over a data set."""
 
 from collections.abc import Mapping
+from math import isfinite
 
 import numpy as np
 
 from nntrainer_py.backends.base import Array
-from nntrainer_py.compiler import Mode, Step
+from nntrainer_py.compiler import Mode, Part, Step
 from nntrainer_py.data import Dataset, Field
+from nntrainer_py.data.stream import StreamedDataset
 from nntrainer_py.engine import Engine
 from nntrainer_py.errors import DataError
 from nntrainer_py.graph import NetworkGraph
+from nntrainer_py.training.diagnosis import explain_loss
 
 Scores = dict[str, float]
 
 
-def evaluate(engine: Engine, data: Dataset, batch_size: int, label: Field) -> Scores:
-    """The mean loss over all samples, and the accuracy on the first label."""
+def label_forms(data: Dataset) -> tuple[bool, ...]:
+    """For each label, whether it comes as class indices. No sample is read."""
+    return data._indexed if isinstance(data, StreamedDataset) else next(data.batches(1)).indexed
+
+
+def steps_over(data: Dataset, mode: Mode, batch_size: int, part: Part = Part.WHOLE, start: int = 0) -> list[Step]:
+    """The steps of one pass: full batches, and a short one. A generator's short batch is not known beforehand."""
+    left = batch_size if data.size is None else data.size - start
+    indexed = () if mode is Mode.PREDICT else label_forms(data)
+    sizes = dict.fromkeys((min(left, batch_size), left % batch_size))
+    return [Step(mode, size, indexed, part=part) for size in sizes if size]
+
+
+def evaluate(
+    engine: Engine, data: Dataset, batch_size: int, label: Field, part: Part = Part.WHOLE, strict: bool = False
+) -> Scores:
+    """The mean loss over all samples, and the accuracy on the first label. If `strict`, the loss must be finite."""
     loss, right, judged, samples = 0.0, 0, 0, 0
     for batch in data.batches(batch_size):
-        results = engine.run(Step(Mode.EVALUATE, batch.size, batch.indexed), batch.write)
+        step = Step(Mode.EVALUATE, batch.size, batch.indexed, part=part)
+        results = engine.run(step, batch.write)
         hits = _hits(results, label, batch.indexed[0])
         loss += results["loss"].item() * batch.size
+        if strict and not isfinite(loss):
+            raise explain_loss(engine, step, batch.write)
         right, judged, samples = right + int(hits.sum()), judged + hits.size, samples + batch.size
     if not samples:
         raise DataError("the data has no samples")

@@ -2,21 +2,27 @@
 
 import io
 import os
+import signal
 import sys
+import threading
 import warnings
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
-from nntrainer_py.cli import plugins
-from nntrainer_py.cli.parser import parse
 from nntrainer_py.cli.terminal import tell
 from nntrainer_py.errors import Error, Notice
+from nntrainer_py.training.signals import holding_signals
 
 __all__ = ["main"]
 
 _MISTAKE = 2
 _INTERRUPTED = 130  # as a shell reports SIGINT
 _PIPE_CLOSED = 141  # and SIGPIPE
+_TERMINATED = 143  # and SIGTERM
+
+
+class _Terminated(BaseException):
+    """SIGTERM, which unwinds a command as Ctrl-C does."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -24,11 +30,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        _run(sys.argv[1:] if argv is None else argv)
+        with _unwinding_on_sigterm():
+            _run(sys.argv[1:] if argv is None else argv)
         print(end="", flush=True)
     except KeyboardInterrupt:
         tell("interrupted")
         return _INTERRUPTED
+    except _Terminated:
+        tell("terminated")
+        return _TERMINATED
     except BrokenPipeError:
         _abandon_output()
         return _PIPE_CLOSED
@@ -45,7 +55,39 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    def terminate(*_: object) -> None:
+        raise _Terminated
+
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _import_numpy(argv: Sequence[str]) -> None:
+    """OpenBLAS starts its threads as it is loaded, and only the numpy backend has work for them."""
+    spared = "OPENBLAS_NUM_THREADS" not in os.environ and not {"numpy", "--backend=numpy"} & set(argv)
+    if spared:
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # numpy turns an interruption of its C modules' start into an ImportError.
+    with holding_signals(fatal_too=False) as hold, hold:
+        import numpy  # noqa: F401
+    if spared:
+        del os.environ["OPENBLAS_NUM_THREADS"]
+
+
 def _run(argv: Sequence[str]) -> None:
+    # Imported here, so that Ctrl-C in the time that this takes is told like any other.
+    _import_numpy(argv)
+    from nntrainer_py.cli import plugins
+    from nntrainer_py.cli.parser import parse
+
     try:
         args = parse(argv)
     except SystemExit:  # after --help or --version

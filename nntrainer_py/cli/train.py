@@ -13,12 +13,14 @@ from nntrainer_py.errors import DataError, Place, warn
 from nntrainer_py.memory.process import peak_resident_bytes
 from nntrainer_py.model import Model
 from nntrainer_py.reports.tables import counted, size
-from nntrainer_py.trainer import Record
+from nntrainer_py.training.run_files import checkpoint_paths, metrics_paths
+from nntrainer_py.training.state import Record
 
 HELP = "train a model, validate it and save its weights"
 EXAMPLE = """\
 nntrainer-py train configs/digits.ini
-nntrainer-py train model.ini --train-data mine.csv --epochs 5 --save mine.bin"""
+nntrainer-py train model.ini --train-data mine.csv --epochs 5 --save mine.bin
+nntrainer-py train model.ini --save mine.bin --resume --checkpoint-seconds 60"""
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -31,6 +33,11 @@ def declare(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--weights", metavar="FILE", help="a .bin to start from")
     parser.add_argument("--save", metavar="FILE", help="a .bin to write after each epoch, in place of save_path")
+    parser.add_argument("--resume", action="store_true", help="go on from the checkpoint of --save, if there is one")
+    parser.add_argument("--checkpoint-steps", metavar="N", help="write a checkpoint every N steps too")
+    parser.add_argument("--checkpoint-seconds", metavar="S", help="write a checkpoint every S seconds too")
+    parser.add_argument("--patience", metavar="N", help="stop after N epochs without a better one")
+    parser.add_argument("--metrics-log", metavar="FILE", help="a .csv of each epoch's scores, with a plot beside it")
     options.add_json(parser, "a JSON object for each epoch")
     options.add_engine(parser)
 
@@ -40,7 +47,7 @@ def run(args: Namespace) -> None:
     model = open_model(args, spec)
     settings = model._settings
     saved = [path for path in (settings.save_path, settings.save_best_path) if path]
-    for path in saved:
+    for path in (*saved, *checkpoint_paths(settings), *metrics_paths(settings)):
         refuse_to_overwrite(path, args, spec)
     if args.weights:
         model.load_weights(args.weights)
@@ -50,6 +57,7 @@ def run(args: Namespace) -> None:
             raise DataError("there is no such file; correct the [test_set], or remove it", Place(path))
     predicted = model.memory_report().predicted_peak_rss_bytes
     display = ProgressDisplay()
+    trained: list[int] = []  # the epochs that this process finishes
 
     def show(line: str) -> None:
         if args.json:
@@ -59,18 +67,22 @@ def run(args: Namespace) -> None:
 
     def on_epoch(record: Record) -> None:
         display.end_epoch()
+        trained.append(record["epoch"])
         show(_epoch_line(record, settings.epochs, model))
         if args.json:
             options.print_json(record)
 
     started = monotonic()
-    history = model.fit(on_step=display.step, on_epoch=on_epoch)
-    if not history:
+    model.fit(resume=args.resume, on_step=display.step, on_epoch=on_epoch)
+    state = model._run
+    if state.best and state.epochs < settings.epochs:
+        show(f"stopped early, since epoch {state.best['epoch']} was not bettered in {state.epochs_since_best} more")
+    elif not trained:
         warn(f"these weights have had their {counted(settings.epochs, 'epoch')}; raise --epochs to go on")
+    if not trained:
         return
-    show(
-        f"trained {counted(len(history), 'epoch')} in {duration(monotonic() - started)} on the {model.backend} backend"
-    )
+    elapsed = duration(monotonic() - started)
+    show(f"trained {counted(len(trained), 'epoch')} in {elapsed} on the {model.backend} backend")
     show(f"saved {' and '.join(saved)}" if saved else "the weights were not saved; give --save to keep them")
     if test_set:
         show(f"test: {describe_scores(model.evaluate(test_set), model)}")

@@ -7,6 +7,7 @@ from nntrainer_py.config.keys import (
     NAME,
     NON_NEGATIVE,
     PATH,
+    POSITIVE,
     SIZE,
     TEXT,
     Configurable,
@@ -36,6 +37,12 @@ class ModelSettings(Configurable):
     classes = Key(list_of(TEXT), "The names of the classes, in the order of the output.", None)
     save_path = Key(PATH, "Where to write the weights after each epoch.", None)
     save_best_path = Key(PATH, "Where to write the weights that validate best.", None)
+    checkpoint_steps = Key(COUNT, "Also write a checkpoint after this many steps without one.", None)
+    checkpoint_seconds = Key(POSITIVE, "Also write a checkpoint after this many seconds without one.", None)
+    patience = Key(COUNT, "Stop after this many epochs without a better one.", None)
+    metrics_log = Key(PATH, "A `.csv` for each epoch's scores; their plot goes beside it, as `.svg`.", None)
+    cache_frozen = Key(BOOLEAN, "Compute the frozen part's outputs once: by default, where that pays.", None)
+    cache_dir = Key(PATH, "A folder on storage for those outputs, in place of a temporary one.", None)
     continue_train = Key(BOOLEAN, "Keep the epoch, step count and optimizer state of loaded weights.", "false")
     input_layers = Key(list_of(NAME), "The order of the inputs; all must be listed.", None)
     label_layers = Key(list_of(NAME), "The order of the labels; all must be listed.", None)

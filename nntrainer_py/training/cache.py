@@ -1,0 +1,158 @@
+"""The outputs of a model's frozen part, computed once and kept on storage, so that epochs run only what trains.
+
+The file has no name and lasts for one `fit`. So it cannot be stale, and no crash leaves it behind. It is filled
+in the data's own order, so a run that resumes computes the same bytes again.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from math import prod
+
+import numpy as np
+
+from nntrainer_py.compiler import Mode, Part, Step
+from nntrainer_py.config.settings import ModelSettings
+from nntrainer_py.data import Dataset, Field, Schema
+from nntrainer_py.data.column import Column
+from nntrainer_py.data.dataset import StoredDataset
+from nntrainer_py.data.samples import FileSamples
+from nntrainer_py.data.storage import File, is_in_ram
+from nntrainer_py.engine import Engine
+from nntrainer_py.errors import DataError, Place, warn
+from nntrainer_py.scoring import label_forms, steps_over
+from nntrainer_py.store import pieces
+
+# Slow flash reads about 100 MB/s beside a processor of 10 GFLOP/s.
+_FLOPS_WORTH_A_BYTE = 100
+
+
+class FrozenCache:
+    """Stands in for one data set, with the same samples in the same order."""
+
+    def __init__(self, engine: Engine, source: Dataset, labels: tuple[Field, ...], folder: str) -> None:
+        part = engine.compiler.frozen_part
+        assert part and source.size
+        self._engine, self._source, self._count = engine, source, source.size
+        self._place = Place(folder)
+        self._dtype = np.dtype(f"f{engine.backend.target.float_bytes}")
+        borders = tuple(Field(each.node.origin, each.shape, is_mask=True) for each in part.border)
+        self._schema = Schema(borders, labels)
+        self._shapes = [field.shape for field in borders]
+        self._shapes += [label.stored_shape(form) for label, form in zip(labels, label_forms(source), strict=True)]
+        self._starts = [0]  # each field has a block of its own
+        for shape in self._shapes:
+            self._starts.append(self._starts[-1] + self._count * prod(shape) * self._dtype.itemsize)
+        self._descriptor = _unnamed_file(folder, self._starts[-1])
+        self._file = File(self._descriptor, self._place)
+        self._filled: Dataset | None = None
+
+    def close(self) -> None:
+        self._file.close()
+
+    def steps(self, batch_size: int) -> list[Step]:
+        return steps_over(self._source, Mode.EVALUATE, batch_size, Part.FROZEN)
+
+    def forget(self) -> None:
+        """The frozen weights have been replaced."""
+        self._filled = None
+
+    def dataset(self, batch_size: int) -> Dataset | None:
+        """None if an output is not finite, which the whole model must meet to tell where that began."""
+        if self._filled is None and self._fill(batch_size):
+            fields = (*self._schema.inputs, *self._schema.labels)
+            columns = [
+                Column(FileSamples(self._file, start, self._count, shape, self._dtype), field, self._place)
+                for field, shape, start in zip(fields, self._shapes, self._starts, strict=False)
+            ]
+            self._filled = StoredDataset(columns, self._schema)
+        return self._filled
+
+    def _fill(self, batch_size: int) -> bool:
+        ends = self._starts[:-1]
+        for batch in self._source.batches(batch_size):
+            step = Step(Mode.EVALUATE, batch.size, batch.indexed, part=Part.FROZEN)
+            for field, values in enumerate(self._engine.run(step, batch.write).values()):
+                for _, piece in pieces(values):
+                    if not (piece < np.inf).all():  # minus infinity is at home in a mask
+                        return False
+                    self._write(np.ascontiguousarray(piece).data.cast("B"), ends[field])
+                    ends[field] += piece.nbytes
+        return True
+
+    def _write(self, data: memoryview, offset: int) -> None:
+        try:
+            while data:
+                count = os.pwrite(self._descriptor, data, offset)
+                data, offset = data[count:], offset + count
+        except OSError as cause:
+            raise _no_room(cause, self._place) from None
+
+
+def open_caches(
+    engine: Engine, datasets: list[Dataset], labels: tuple[Field, ...], epochs: int, opened: ExitStack
+) -> list[FrozenCache]:
+    """One for each data set, or none. `epochs` is the whole run's, so that resuming does not change the choice."""
+    settings = engine.compiler.graph.settings
+    wanted = bool(settings.cache_dir) or None if settings.cache_frozen is None else settings.cache_frozen
+    if obstacle := _obstacle(engine, datasets, epochs, bool(wanted)):
+        if wanted:
+            warn(f"nothing is cached, since {obstacle}", settings.place("cache_frozen"))
+        return []
+    failure = DataError("no temporary folder lies on storage; set cache_dir", settings.place("cache_frozen"))
+    for folder in _folders(settings):
+        with ExitStack() as files:
+            try:
+                caches = []
+                for dataset in datasets:
+                    caches.append(FrozenCache(engine, dataset, labels, folder))
+                    files.callback(caches[-1].close)
+            except OSError as cause:
+                failure = _no_room(cause, Place(folder))
+                continue
+            opened.push(files.pop_all())
+            return caches
+    if wanted:
+        raise failure
+    return []
+
+
+def _obstacle(engine: Engine, datasets: list[Dataset], epochs: int, wanted: bool) -> str | None:
+    if any(dataset.size is None or getattr(dataset, "augments", False) for dataset in datasets):
+        return "a generator's or augmented samples may differ from epoch to epoch"
+    if not wanted and epochs < 2:
+        return "nothing would be read twice"
+    if (part := engine.compiler.frozen_part) is None:
+        return "the model begins with no layer that is frozen, deterministic and the same in any batch"
+    if not wanted and part.flops < _FLOPS_WORTH_A_BYTE * 4 * sum(prod(each.shape) for each in part.border):
+        return "computing is quicker than reading"
+    return None
+
+
+def _folders(settings: ModelSettings) -> Iterator[str]:
+    if settings.cache_dir:
+        with suppress(OSError):
+            os.makedirs(settings.cache_dir, exist_ok=True)
+        if is_in_ram(settings.cache_dir):
+            warn("this folder lies in RAM, so the cache takes memory that no budget counts", Place(settings.cache_dir))
+        yield settings.cache_dir
+        return
+    for folder in (settings.swap_dir, os.environ.get("TMPDIR"), "/var/tmp", "/tmp"):
+        if folder and not is_in_ram(folder):
+            yield folder
+
+
+def _unnamed_file(folder: str, nbytes: int) -> int:
+    """It may take half of the free space, which leaves room for checkpoints."""
+    space = os.statvfs(folder)
+    if nbytes > space.f_bavail * space.f_frsize // 2:
+        raise OSError(f"its {nbytes / 2**20:,.0f} MiB are more than half of the free space")
+    path = os.path.join(folder, f".nntrainer-py.{os.urandom(8).hex()}")
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+    os.unlink(path)
+    return descriptor
+
+
+def _no_room(cause: OSError, place: Place) -> DataError:
+    message = f"cannot cache the frozen outputs here: {cause.strerror or cause}"
+    return DataError(f"{message}; set cache_dir to another folder, or cache_frozen = false", place)

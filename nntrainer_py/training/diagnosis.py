@@ -1,0 +1,87 @@
+"""Find where values stopped being finite. None of this runs while all is well."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from nntrainer_py.backends.base import Array, Fill, StepStopped
+from nntrainer_py.compiler import Mode, Step
+from nntrainer_py.engine import Engine
+from nntrainer_py.errors import TrainingError
+from nntrainer_py.graph import NetworkGraph
+from nntrainer_py.program.program import Phase
+from nntrainer_py.program.tensor import Purpose, Storage, Tensor
+from nntrainer_py.store import pieces
+
+_ADVICE = "lower the learning rate, scale the inputs, or set clip_grad_by_norm"
+
+
+def lasting_tensors(graph: NetworkGraph) -> dict[str, Tensor]:
+    """The weights as "layer:weight", and then the optimizer's state as "layer:weight:slot"."""
+    weights = graph.saved_weights()
+    slots = {f"{weight.full_name}:{name}": slot for weight in weights for name, slot in weight.slots.items()}
+    return {weight.full_name: weight.tensor for weight in weights} | slots
+
+
+def diverged(name: str, steps: int) -> TrainingError:
+    """A finite loss can have a gradient that is not, and that step's update does go ahead."""
+    return TrainingError(f"{name} is not finite after step {steps}, so nothing more was saved; {_ADVICE}")
+
+
+def require_finite_weights(engine: Engine) -> None:
+    if name := _first_bad_weight(engine):
+        raise diverged(name, engine.store.steps_done)
+
+
+def explain_loss(engine: Engine, step: Step, fill: Fill) -> TrainingError:
+    """The error for a step whose loss is not finite. It replays the forward pass, and changes no weight."""
+    steps = engine.store.steps_done
+    if step.mode is Mode.TRAIN:
+        message = f"the loss is not finite at step {steps + 1}, which changed no weight"
+    else:
+        message = f"the validation loss is not finite after step {steps}"
+    if name := _first_bad_weight(engine):
+        return TrainingError(f"{message}: an earlier update left {name} not finite; {_ADVICE}")
+    layer = _first_bad_layer(engine, step, fill)
+    for node in engine.compiler.graph.nodes:
+        if node.name == layer:
+            cause = f"the first layer at fault is '{node.origin}' ({node.type})"
+            return TrainingError(f"{message}: {cause}; {_ADVICE}", node.layer.place())
+    return TrainingError(f"{message}; {_ADVICE}")
+
+
+def _is_finite(array: Array) -> bool:
+    return all(np.isfinite(piece).all() for _, piece in pieces(array))
+
+
+def _first_bad_weight(engine: Engine) -> str | None:
+    for name, tensor in lasting_tensors(engine.compiler.graph).items():
+        with engine.store.reading(tensor) as values:
+            if not _is_finite(values):
+                return name
+    return None
+
+
+def _first_bad_layer(engine: Engine, step: Step, fill: Fill) -> str | None:
+    """Blame passes from each call's inputs to its outputs, so an infinity that does no harm gets none."""
+    executable, plan = engine.bind(step), engine.plan(step)
+    blamed: dict[Storage, str] = {}
+
+    def blame_of(tensors: Iterable[Tensor]) -> str | None:
+        storages = {tensor.storage for tensor in tensors}
+        return next((layer for storage, layer in blamed.items() if storage in storages), None)
+
+    executable.load_batch(fill)
+    for position, call in enumerate(plan.program.calls):
+        if call.phase is not Phase.FORWARD and any(tensor.storage.home for tensor in call.outputs.values()):
+            break
+        try:
+            executable.run(position, position + 1)
+        except StepStopped:
+            return blame_of(call.inputs.values())
+        for tensor in call.outputs.values():
+            if tensor.storage.purpose is not Purpose.SCRATCH and tensor.storage in plan.offsets:
+                with engine.backend.opened(tensor, plan.offsets[tensor.storage], False) as values:
+                    if not _is_finite(values):
+                        blamed[tensor.storage] = blame_of(call.inputs.values()) or call.layer
+    return blame_of([plan.program.results["loss"]])

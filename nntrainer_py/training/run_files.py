@@ -1,0 +1,112 @@
+"""The files that a run writes, and the order in which it does.
+
+The checkpoint comes first, and the other files follow from it. So a crash between two of them loses nothing:
+a run that resumes at the end of an epoch writes the rest again.
+"""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING
+
+from nntrainer_py.config.settings import ModelSettings
+from nntrainer_py.engine import Engine
+from nntrainer_py.errors import Error, WeightsError, warn
+from nntrainer_py.files import check_writable, is_device_or_pipe, reserved
+from nntrainer_py.training.state import RunState
+
+if TYPE_CHECKING:
+    from nntrainer_py.training.checkpoint import Checkpoint
+
+
+def checkpoint_paths(settings: ModelSettings) -> list[str]:
+    """The latest and the one before it; or none, if the weights go to no file."""
+    path = settings.save_path
+    return [f"{path}.ckpt", f"{path}.ckpt.prev"] if path and not is_device_or_pipe(path) else []
+
+
+def metrics_paths(settings: ModelSettings) -> list[str]:
+    """The log and its plot, or none."""
+    if not settings.metrics_log:
+        return []
+    stem, extension = os.path.splitext(settings.metrics_log)
+    if extension.lower() != ".csv":
+        raise settings.error("the name of the metrics log must end in .csv", "metrics_log")
+    return [settings.metrics_log, f"{stem}.svg"]
+
+
+class RunFiles:
+    """Reserves them all until `opened` ends, which also shows that they can be written."""
+
+    def __init__(self, engine: Engine, save_weights: Callable[[str], None], opened: ExitStack) -> None:
+        self._engine = engine
+        self._settings = settings = engine.compiler.graph.settings
+        self._save_weights = save_weights
+        self._checkpoints = checkpoint_paths(settings)
+        self._metrics = metrics_paths(settings)
+        # Another run's checkpoint, or a damaged one, must not become the one to fall back on.
+        self._latest_is_ours = self._previous_is_ours = False
+        weights = [path for path in (settings.save_path, settings.save_best_path) if path]
+        paths = [path for path in (*weights, *self._checkpoints, *self._metrics) if not is_device_or_pipe(path)]
+        for position, path in enumerate(paths):
+            if os.path.realpath(path) in map(os.path.realpath, paths[:position]):
+                raise settings.error(f"two of the files to write are both {path}; give each a name of its own")
+        for key in ("checkpoint_steps", "checkpoint_seconds"):
+            if getattr(settings, key) and not self._checkpoints:
+                raise settings.error("checkpoints go beside the weights; give --save, or set save_path", key)
+        for path in weights:
+            opened.enter_context(reserved(path, WeightsError))
+        for path in self._metrics:
+            opened.enter_context(reserved(path, Error))
+        for path in self._checkpoints:
+            check_writable(path, WeightsError)
+
+    @property
+    def has_checkpoints(self) -> bool:
+        return bool(self._checkpoints)
+
+    def find_checkpoint(self) -> "Checkpoint | None":
+        """The newest that is whole; None if there is no file at all."""
+        from nntrainer_py.training.checkpoint import Damaged, open_checkpoint
+
+        if not self._checkpoints:
+            raise self._settings.error("a run resumes from beside its weights; give --save, or set save_path")
+        damage = None
+        for path in filter(os.path.exists, self._checkpoints):
+            try:
+                checkpoint = open_checkpoint(path, self._engine.compiler.graph)
+            except Damaged as error:
+                damage = damage or error
+                continue
+            if damage:
+                warn(f"{damage}; resuming from the one before it")
+            self._latest_is_ours, self._previous_is_ours = path == self._checkpoints[0], True
+            return checkpoint
+        if damage:
+            raise WeightsError(f"{damage}, and no older one is whole; start afresh without --resume")
+        return None
+
+    def write_checkpoint(self, state: RunState, class_names: tuple[str, ...] | None) -> None:
+        if not self._checkpoints:
+            return
+        from nntrainer_py.training.checkpoint import write_checkpoint
+
+        latest, previous = self._checkpoints
+        write_checkpoint(latest, self._engine, state, class_names, previous if self._latest_is_ours else None)
+        if not self._previous_is_ours:
+            with suppress(OSError):
+                os.unlink(previous)
+        self._latest_is_ours = self._previous_is_ours = True
+
+    def write_results(self, state: RunState, classifies: bool) -> None:
+        """At the end of an epoch."""
+        settings = self._settings
+        if settings.save_path:
+            self._save_weights(settings.save_path)
+        if settings.save_best_path and state.best and not state.epochs_since_best:
+            self._save_weights(settings.save_best_path)
+        if self._metrics:
+            from nntrainer_py.training.metrics import write_metrics
+
+            log, plot = self._metrics
+            write_metrics(log, plot, state.history, classifies)

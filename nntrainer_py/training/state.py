@@ -1,0 +1,42 @@
+"""Where a run stands. With the tensors of the Store, this is all that a checkpoint must hold."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+Record = dict[str, Any]  # of one epoch
+RECORD_KEYS = ("epoch", "loss", "valid_loss", "valid_accuracy", "peak_rss_bytes")
+
+
+@dataclass
+class RunState:
+    """Shuffling and dropout are functions of the seed and of counters, so there is no other random state."""
+
+    epochs: int = 0  # that are done
+    history: list[Record] = field(default_factory=list)
+    best: Record | None = None  # early stopping counts from it
+    # The epoch under way.
+    samples: int = 0
+    loss_sum: float = 0.0
+    # What `samples` is a position in.
+    data_size: int | None = None
+    shuffled: bool = True
+
+    def restart_epoch(self) -> None:
+        self.samples, self.loss_sum = 0, 0.0
+
+    def finish_epoch(self, record: Record, classifies: bool) -> None:
+        self.epochs = record["epoch"]
+        self.history.append(record)
+        if self.best is None or _merit(record, classifies) > _merit(self.best, classifies):
+            self.best = record
+        self.restart_epoch()
+
+    @property
+    def epochs_since_best(self) -> int:
+        return self.epochs - self.best["epoch"] if self.best else 0
+
+
+def _merit(record: Record, classifies: bool) -> tuple[float, float]:
+    if record["valid_loss"] is None:
+        return 0.0, -record["loss"]
+    return record["valid_accuracy"] if classifies else 0.0, -record["valid_loss"]
