@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from nntrainer_py import __version__
-from nntrainer_py.cli import bench, convert, evaluate, memory, predict, summary, train
+from nntrainer_py.cli import bench, convert, evaluate, export, memory, predict, summary, train
 from nntrainer_py.cli.terminal import columns
 from nntrainer_py.errors import Error, suggestion
 
@@ -17,6 +17,7 @@ COMMANDS = {
     "memory": memory,
     "bench": bench,
     "convert": convert,
+    "export": export,
 }
 
 _DESCRIPTION = "Train neural networks on small devices, in memory that is planned beforehand."

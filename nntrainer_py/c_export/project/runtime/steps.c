@@ -1,0 +1,95 @@
+// Training and prediction: put a batch where the program expects it, run the program, and read its results.
+#include <string.h>
+
+#include "../kernels/team.h"
+#include "state.h"
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+static const size_t batch_floats[] = NNTRAINER_SAMPLE_FLOATS, output_floats[] = NNTRAINER_OUTPUT_FLOATS;
+
+// The plan has scratch for NNTRAINER_THREADS. Fewer give the same results.
+static int usable_threads(void) {
+#ifdef _OPENMP
+    return (int)smaller(NNTRAINER_THREADS, omp_get_max_threads());
+#else
+    return 1;
+#endif
+}
+
+typedef struct {
+    const Program *program;
+    Step *step;
+    int status;
+} Job;
+
+static void lead(Team *team, void *context) {
+    Job *job = context;
+    job->step->team = team;
+    job->status = job->program->run(job->step);
+}
+
+static bool run(const Program *program, Step *step) {
+    Job job = {program, step, STATUS_OK};
+    run_with_team(usable_threads(), lead, &job);
+    switch (job.status) {
+    case STATUS_OK: return true;
+    case STATUS_NOT_FINITE:
+        return fail_with(
+            "the loss is not finite at step %lld, which changed no weight; "
+            "lower the learning rate, scale the inputs, or set clip_grad_by_norm",
+            (long long)steps_done() + 1);
+    case STATUS_BAD_INDEX:
+        return fail_with("[%s] the data holds an index, a class or a length that this layer cannot take", step->layer);
+    default: return fail_with("[%s] a kernel does not fit its plan; export the model again", step->layer);
+    }
+}
+
+bool nntrainer_train_step_from(nntrainer_fill *fill, void *context, int samples, float *loss) {
+    if (!training_programs[NNTRAINER_BATCH_SIZE].run)
+        return fail_with("the model has no loss or no optimizer, so it can only predict");
+    if (samples < NNTRAINER_SMALLEST_BATCH || samples > NNTRAINER_BATCH_SIZE)
+        return fail_with("a step takes from %d to %d samples, not %d", NNTRAINER_SMALLEST_BATCH, NNTRAINER_BATCH_SIZE,
+                         samples);
+    const Program *program = &training_programs[samples];
+    Step step = {samples, ""};
+    program->locate(&step);
+    if (!fill(step.batch, samples, context)) return fail_with("the batch could not be filled");
+    if (!run(program, &step)) return false;
+    if (loss) *loss = *step.results[0].data;
+    return true;
+}
+
+typedef struct {
+    const float *const *inputs, *const *labels;
+} Arrays;
+
+static bool copy_batch(float *const batch[], int samples, void *context) {
+    const Arrays *arrays = context;
+    for (int i = 0; i < NNTRAINER_INPUTS + NNTRAINER_LABELS; i++) {
+        const float *source = i < NNTRAINER_INPUTS ? arrays->inputs[i] : arrays->labels[i - NNTRAINER_INPUTS];
+        memcpy(batch[i], source, samples * batch_floats[i] * sizeof(float));
+    }
+    return true;
+}
+
+bool nntrainer_train_step(const float *const inputs[], const float *const labels[], int samples, float *loss) {
+    return nntrainer_train_step_from(copy_batch, &(Arrays){inputs, labels}, samples, loss);
+}
+
+bool nntrainer_predict(const float *const inputs[], float *const outputs[], size_t samples) {
+    for (size_t done = 0, count; done < samples; done += count) {
+        count = samples - done < NNTRAINER_BATCH_SIZE ? samples - done : NNTRAINER_BATCH_SIZE;
+        const Program *program = &prediction_programs[count];
+        Step step = {count, ""};
+        program->locate(&step);
+        for (int i = 0; i < NNTRAINER_INPUTS; i++)
+            memcpy(step.batch[i], inputs[i] + done * batch_floats[i], count * batch_floats[i] * sizeof(float));
+        if (!run(program, &step)) return false;
+        for (int i = 0; i < NNTRAINER_OUTPUTS; i++)
+            copy_from_tensor(outputs[i] + done * output_floats[i], &step.results[i], 0, count * output_floats[i]);
+    }
+    return true;
+}

@@ -1,0 +1,37 @@
+#include "order.h"
+
+#include <stdlib.h>
+
+#include "../runtime/draws.h"
+
+enum { ROUNDS = 6 };
+static const uint32_t shuffle_hash = 0x33fe5971;  // the CRC-32 of "shuffle"
+
+static int compare(const void *a, const void *b) {
+    const uint64_t x = *(const uint64_t *)a, y = *(const uint64_t *)b;
+    return (x > y) - (x < y);
+}
+
+void choose_order(Order *order, int64_t samples, bool shuffled, uint64_t seed, uint32_t epoch) {
+    order->shuffled = shuffled, order->samples = samples;
+    order->key = derived_key(mix_into_key(mix_into_key(derived_key(seed), shuffle_hash), epoch));
+    for (order->base = 1; order->base * order->base < samples;) order->base++;
+    if (!shuffled || samples > SORTED_SAMPLES) return;
+    for (int64_t i = 0; i < samples; i++) order->sorted[i] = (uint64_t)random_bits(order->key, i) << 32 | i;
+    qsort(order->sorted, samples, sizeof *order->sorted, compare);
+}
+
+// A Feistel network on two digits, repeated until the result is a sample.
+int64_t sample_at(const Order *order, int64_t position) {
+    if (!order->shuffled) return position;
+    if (order->samples <= SORTED_SAMPLES) return (uint32_t)order->sorted[position];
+    do {
+        int64_t high = position / order->base, low = position % order->base;
+        for (int round = 0; round < ROUNDS; round++) {
+            const int64_t mixed = (high + random_bits(mix_into_key(order->key, round), low)) % order->base;
+            high = low, low = mixed;
+        }
+        position = high * order->base + low;
+    } while (position >= order->samples);
+    return position;
+}

@@ -1,0 +1,34 @@
+"""Python values as C source. A user's text passes through `string` or `comment`, and so stays text."""
+
+import math
+from collections.abc import Iterable
+
+NOTICE = "// Written by `nntrainer-py export`."
+
+
+def string(text: str) -> str:
+    """A literal in ASCII. A question mark is escaped too, since it could begin a trigraph."""
+    data = text.encode("utf-8", "replace")
+    return '"' + "".join(chr(b) if 32 <= b < 127 and b not in b'"\\?' else f"\\{b:03o}" for b in data) + '"'
+
+
+def comment(text: str) -> str:
+    """One line, which neither a backslash nor its trigraph can join to the next."""
+    return "// " + "".join(c if c.isprintable() and c not in "\\?" else "_" for c in text)
+
+
+def number(value: float) -> str:
+    if isinstance(value, int):
+        return str(int(value))
+    if math.isnan(value):
+        return "NAN"
+    return repr(float(value)).replace("inf", "INFINITY")
+
+
+def braced(values: Iterable[object]) -> str:
+    return "{" + ", ".join(map(str, values)) + "}"
+
+
+def listed(values: list[str], indent: str = "    ", per_line: int = 12) -> str:
+    """The inside of a long initializer."""
+    return "\n".join(f"{indent}{', '.join(values[i : i + per_line])}," for i in range(0, len(values), per_line))

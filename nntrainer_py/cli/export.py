@@ -1,0 +1,74 @@
+"""`nntrainer-py export`."""
+
+import shlex
+from argparse import ArgumentParser, Namespace
+
+from nntrainer_py.cli import options
+from nntrainer_py.cli.loading import open_model, open_trained_model, read_config, refuse_to_overwrite
+from nntrainer_py.config import ModelSpec
+from nntrainer_py.config.settings import ModelSettings
+from nntrainer_py.errors import Error, Place
+from nntrainer_py.reports.tables import size
+
+HELP = "write a model as a C project that trains it, or as ONNX"
+EXAMPLE = """\
+nntrainer-py export model.ini --c trainer --threads 4
+nntrainer-py export model.ini --onnx model.onnx --weights model.bin"""
+
+
+def declare(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s MODEL (--c DIR | --onnx FILE) [options]"
+    options.add_config(parser)
+    form = parser.add_mutually_exclusive_group(required=True)
+    form.add_argument("--c", metavar="DIR", help="a C11 project that needs no Python; build it with make")
+    form.add_argument("--onnx", metavar="FILE", help="the trained model, for inference")
+    parser.add_argument(
+        "--weights", metavar="FILE", help="for --c, a start; for --onnx, the config's save_path by default"
+    )
+    options.add_engine(parser)
+
+
+def run(args: Namespace) -> None:
+    if "" in (args.c, args.onnx):
+        raise Error("the path is empty", Place("--c" if args.onnx is None else "--onnx"))
+    spec = read_config(args)
+    if args.onnx:
+        _export_onnx(args, spec)
+    else:
+        _export_c(args, spec)
+
+
+def _export_onnx(args: Namespace, spec: ModelSpec) -> None:
+    from nntrainer_py.onnx_io import export_onnx
+
+    refuse_to_overwrite(args.onnx, args, spec)
+    export_onnx(open_trained_model(args, spec), args.onnx)
+    print(f"wrote {args.onnx}")
+
+
+def _export_c(args: Namespace, spec: ModelSpec) -> None:
+    from pathlib import Path
+
+    from nntrainer_py.c_export import export_c
+    from nntrainer_py.c_export.exporter import INITIAL_WEIGHTS
+
+    if args.backend not in ("auto", "native"):
+        raise Error("a C project always has the native kernels; leave this option out", Place("--backend"))
+    settings = ModelSettings(spec.model)
+    if settings.swap or (settings.swap_dir and settings.swap is None):
+        cause = "an exported trainer cannot swap; give --set model.swap=false"
+        raise settings.error(cause, "swap" if settings.swap else "swap_dir")
+    for key in ("memory_budget", "map_frozen"):  # these are about the process that trains, which is not this one
+        spec.model.values.pop(key, None)
+    args.backend = "native"
+    model = open_model(args, spec)
+    if args.weights:
+        model.load_weights(args.weights)
+    exported = export_c(model, folder := Path(args.c), settings.memory_budget)
+
+    print(f"wrote {folder}, with an arena of {size(exported.arena_bytes)}; build it with")
+    print(f"  make -C {shlex.quote(str(folder))}")
+    if not exported.trains:
+        print("the model has no loss or no optimizer, so the project has a library that predicts, and no trainer")
+    elif exported.needs_weights:
+        print(f"and give the trainer --weights {shlex.quote(str(folder / INITIAL_WEIGHTS))}")

@@ -1,0 +1,155 @@
+"""Exported trainers give what `train` gives, here and on ARM, in the memory that they promise."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+from support import SHARED, needs_shared
+from support.models import layer, spec_of
+
+import nntrainer_py as nn
+from nntrainer_py.backends.native.abi import NATIVE_KERNELS
+from nntrainer_py.c_export import export_c
+from nntrainer_py.c_export.exporter import PROCESS_BYTES
+
+# With the usual epsilon, Adam would blow a gradient that is only rounding up into a whole step.
+ADAM = {"type": "adam", "learning_rate": 0.01, "epsilon": 1e-3}
+SGD = {"type": "sgd", "learning_rate": 0.1}
+SAMPLES = 11  # two full batches and a short one
+
+
+def classifier(*layers, optimizer=ADAM, **settings):
+    last = layer("fully_connected", "scores", unit=3, activation="softmax")
+    return spec_of(*layers, last, **{"loss": "cross", "batch_size": 4, "seed": 7, "optimizer": optimizer, **settings})
+
+
+def dense(**settings):
+    hidden = layer("fully_connected", input_shape=19, unit=21, activation="tanh", weight_initializer="he_normal")
+    return classifier(hidden, layer("batch_normalization"), layer("dropout", dropout_rate=0.2), **settings)
+
+
+def convolutional():
+    return classifier(
+        layer("input", input_shape=(3, 10, 10), normalization=True),
+        layer("preprocess_flip"),
+        layer("conv2d", filters=32, kernel_size=3, padding="same"),
+        layer("batch_normalization", activation="swish"),
+        layer("conv2d", filters=32, kernel_size=3, padding="same", activation="tanh"),
+        layer("pooling2d", pooling="max", pool_size=2, stride=2),
+        layer("depthwiseconv2d", kernel_size=3, padding="same"),
+        layer("conv2d", filters=5, kernel_size=2, stride=2, flatten=True),
+        optimizer=SGD | {"learning_rate": 0.01},
+    )
+
+
+def recurrent():
+    return classifier(
+        layer("input", "steps", input_shape=(1, 5, 6)),
+        layer("input", "lengths", input_shape=1),
+        layer("lstm", input_layers=["steps", "lengths"], unit=9, return_sequences=True, bidirectional=True),
+        layer("gru", unit=7, dropout_rate=0.2),
+        clip_grad_by_norm=0.5,
+    )
+
+
+def attention():
+    return classifier(
+        layer("embedding", input_shape=(1, 1, 6), in_dim=10, out_dim=8),
+        layer("positional_encoding", "placed", max_timestep=6),
+        layer("multi_head_attention", input_layers=["placed"] * 3, num_heads=2, dropout_rate=0.1),
+        layer("layer_normalization", axis=3),
+        layer("activation", activation="softmax", flatten=True),
+    )
+
+
+FAMILIES = {dense: None, convolutional: None, recurrent: 6, attention: 10}  # and the limit of whole inputs
+
+
+@pytest.mark.parametrize(
+    "family", [dense, *(pytest.param(family, marks=pytest.mark.slow) for family in list(FAMILIES)[1:])]
+)
+def test_a_trainer_matches_python(family, assert_trains_alike):
+    assert_trains_alike(family(), SAMPLES, whole_below=FAMILIES[family])
+
+
+@pytest.mark.parametrize(
+    ("samples", "settings"),
+    [(9, {}), (SAMPLES, {"drop_last": True}), (4099, {"batch_size": 32, "optimizer": SGD | {"learning_rate": 1e-3}})],
+    ids=["batch norm drops a batch of one", "drop_last", "too many samples to sort"],
+)
+@pytest.mark.slow
+def test_the_batches_are_those_of_python(samples, settings, assert_trains_alike):
+    assert_trains_alike(dense(**settings), samples)
+
+
+@pytest.mark.slow
+def test_a_budget_carries_over(assert_trains_alike, tmp_path):
+    block = layer("conv2d", filters=8, kernel_size=3, padding="same", activation="tanh")
+    pooling = layer("pooling2d", pooling="global_average", flatten=True)
+    spec = classifier(layer("input", input_shape=(2, 48, 48)), *[block] * 5, pooling, batch_size=8, optimizer=SGD)
+    half = export_c(nn.load(spec, backend="native", threads=2), tmp_path).arena_bytes // 2
+    assert assert_trains_alike(spec, 21, budget=half + PROCESS_BYTES).arena_bytes <= half
+
+
+@pytest.mark.slow
+def test_aarch64_trainers_match_python_and_use_every_kernel(assert_trains_alike):
+    used = set()
+    for family, limit in FAMILIES.items():
+        used |= assert_trains_alike(family(), SAMPLES, "aarch64", whole_below=limit).kernels
+    assert used == set(NATIVE_KERNELS)
+
+
+@pytest.mark.slow
+def test_an_armhf_trainer_without_openmp_matches_python(assert_trains_alike):
+    assert_trains_alike(convolutional(), SAMPLES, "armhf", "OPENMP=")
+
+
+@pytest.mark.slow
+def test_the_aarch64_matrix_kernel_keeps_its_sums_in_vector_registers(build, tmp_path):
+    export_c(nn.load(dense(), backend="native"), tmp_path)
+    build(tmp_path, "aarch64")
+    command = ["aarch64-linux-gnu-objdump", "-d", "--no-show-raw-insn", tmp_path / "build/kernels/tile.o"]
+    listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    code = [(int(address, 16), text) for address, text in re.findall(r"^ *(\w+):\t(.*)$", listing, re.MULTILINE)]
+
+    loops = []  # the innermost ones, which hold no other loop
+    for end, text in code:
+        branch = re.match(r"(?:b\.\w+|cbn?z|tbn?z)\s.*?(\w+) <", text)
+        if branch and (start := int(branch[1], 16)) <= end and not any(start <= other for other, _ in loops):
+            loops.append((start, end))
+    bodies = ["\n".join(text for address, text in code if start <= address <= end) for start, end in loops]
+    full_tiles = [body for body in bodies if len(set(re.findall(r"fmla\tv(\d+)\.4s", body))) >= 20]
+    assert full_tiles
+    for body in full_tiles:
+        assert not re.search(r"^st\w+\t|\[(sp|x29)\b", body, re.MULTILINE), body
+
+
+def peak_resident_bytes(project, *arguments):
+    """By GNU time, since a child of Python inherits Python's peak."""
+    if not shutil.which("time"):
+        pytest.skip("GNU time is not installed")
+    result = subprocess.run(["time", "-f", "%M", project.folder / "train", *arguments], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return 1024 * int(result.stderr.split()[-1])
+
+
+@needs_shared
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "nntrainer_mib"), [("mlp", 17), ("lenet5", 15), ("gru", 41), ("lstm", 47)])
+def test_peak_memory_is_the_arena_and_little_more(name, nntrainer_mib, build, write_data, tmp_path):
+    model = nn.load(SHARED / f"bench/models/{name}.ini", backend="native", threads=2)
+    arena = export_c(model, tmp_path).arena_bytes
+    write_data(data := tmp_path / "train.dat", model, 2 * model.batch_size + 5)
+    peak = peak_resident_bytes(build(tmp_path), "--train-data", data, "--save", tmp_path / "trained.bin")
+    print(f"{name}: an arena of {arena / 2**20:.1f} MiB, and a peak of {peak / 2**20:.1f} MiB")
+    assert peak <= arena + PROCESS_BYTES < nntrainer_mib << 20
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_stays_within_its_memory(family, build, write_data, tmp_path):
+    model = nn.load(family(), backend="native", threads=2)
+    arena = export_c(model, tmp_path).arena_bytes
+    write_data(data := tmp_path / "train.dat", model, SAMPLES, FAMILIES[family])
+    assert peak_resident_bytes(build(tmp_path), "--train-data", data) <= arena + PROCESS_BYTES
