@@ -99,6 +99,7 @@ class Model:
         self._schema = Schema(inputs, labels, settings.classes)
         self._run = RunState()
         self._trainer: Trainer | None = None  # during `fit`
+        self._predicted_peak_bytes = 0  # for the last `fit`, before its first step
         self._lock = threading.RLock()
         self._take_notes(read_configured_weights(self._engine))
 
@@ -173,6 +174,7 @@ class Model:
             )  # fmt: skip
             opened.callback(setattr, self, "_trainer", None)
             trainer.prepare(opened)
+            self._predicted_peak_bytes = self._engine.predicted_peak_bytes()
             earlier = 0 if resume else len(state.history)
             state.restart_epoch()
             state.best = None  # the data may be other than the last call's

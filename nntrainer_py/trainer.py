@@ -78,7 +78,7 @@ class Trainer:
     def resume(self, checkpoint: "Checkpoint") -> None:
         state = self.state
         with self.hold:
-            checkpoint.restore(self.engine)
+            checkpoint.restore(self.engine.store)
             vars(state).update(vars(checkpoint.state))
             if state.history and not state.samples:
                 self.files.write_results(state, self.classifies)

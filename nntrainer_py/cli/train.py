@@ -55,7 +55,6 @@ def run(args: Namespace) -> None:
     for path in data_files(test_set) if test_set else ():
         if not os.path.exists(path):  # told now, and not after hours of training
             raise DataError("there is no such file; correct the [test_set], or remove it", Place(path))
-    predicted = model.memory_report().predicted_peak_rss_bytes
     display = ProgressDisplay()
     trained: list[int] = []  # the epochs that this process finishes
 
@@ -84,9 +83,12 @@ def run(args: Namespace) -> None:
     elapsed = duration(monotonic() - started)
     show(f"trained {counted(len(trained), 'epoch')} in {elapsed} on the {model.backend} backend")
     show(f"saved {' and '.join(saved)}" if saved else "the weights were not saved; give --save to keep them")
+    swapped = model._engine.swapped_bytes_per_step()
     if test_set:
         show(f"test: {describe_scores(model.evaluate(test_set), model)}")
-    show(f"peak memory: {size(predicted)} predicted, {size(peak_resident_bytes())} measured")
+    if swapped:
+        show(f"swap: {size(swapped)} written to {model._engine.store.swap_folder} in each step")
+    show(f"peak memory: {size(model._predicted_peak_bytes)} predicted, {size(peak_resident_bytes())} measured")
 
 
 def _epoch_line(record: Record, last_epoch: int, model: Model) -> str:

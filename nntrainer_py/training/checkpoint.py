@@ -19,12 +19,13 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from nntrainer_py.backends.base import Array
 from nntrainer_py.engine import Engine
 from nntrainer_py.errors import Place, WeightsError
 from nntrainer_py.files import atomic_write
 from nntrainer_py.graph import NetworkGraph
 from nntrainer_py.program.tensor import Tensor, spell
-from nntrainer_py.store import pieces
+from nntrainer_py.store import Store, pieces
 from nntrainer_py.training.diagnosis import diverged, lasting_tensors
 from nntrainer_py.training.state import RECORD_KEYS, Record, RunState
 
@@ -53,18 +54,24 @@ class Checkpoint:
     tensors: list[Tensor]  # in the file's order
     start: int  # of their values
 
-    def restore(self, engine: Engine) -> None:
+    def restore(self, store: Store) -> None:
         try:
             with open(self.path, "rb") as file:
                 file.seek(self.start)
                 for tensor in self.tensors:
-                    with engine.store.writing(tensor) as array:
+                    start = file.tell()
+                    if tensor.storage in store.may_stay_in_file:  # writing would make a private copy of it
+                        with store.reading(tensor) as array:
+                            if all(np.array_equal(piece, _values(file, piece)) for _, piece in pieces(array)):
+                                continue
+                        file.seek(start)
+                    with store.writing(tensor) as array:
                         for _, piece in pieces(array):
-                            piece[...] = np.frombuffer(_read(file, 4 * piece.size), "<f4").reshape(piece.shape)
+                            piece[...] = _values(file, piece)
         except OSError as cause:
             raise WeightsError(f"cannot read this file: {cause.strerror or cause}", Place(self.path)) from None
-        engine.store.seed = self.seed
-        engine.store.steps_done = self.steps
+        store.seed = self.seed
+        store.steps_done = self.steps
 
 
 def write_checkpoint(
@@ -190,6 +197,10 @@ def _read(file: BinaryIO, count: int) -> bytes:
     if len(data := file.read(count)) < count:
         raise OSError("it is cut short")
     return data
+
+
+def _values(file: BinaryIO, like: Array) -> Array:
+    return np.frombuffer(_read(file, 4 * like.size), "<f4").reshape(like.shape)
 
 
 def _require_same(theirs: dict[str, Any], ours: dict[str, str], what: str, place: Place) -> None:

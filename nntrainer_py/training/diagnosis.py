@@ -4,13 +4,16 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from nntrainer_py.backends.base import Array, Fill, StepStopped
+from nntrainer_py.backends.base import Array, Executable, Fill, StepStopped
 from nntrainer_py.compiler import Mode, Step
 from nntrainer_py.engine import Engine
 from nntrainer_py.errors import TrainingError
 from nntrainer_py.graph import NetworkGraph
+from nntrainer_py.memory.plan import Plan, make_plan
+from nntrainer_py.passes import Optimizations, optimize
 from nntrainer_py.program.program import Phase
 from nntrainer_py.program.tensor import Purpose, Storage, Tensor
+from nntrainer_py.program.transfers import TRANSFERS
 from nntrainer_py.store import pieces
 
 _ADVICE = "lower the learning rate, scale the inputs, or set clip_grad_by_norm"
@@ -62,9 +65,22 @@ def _first_bad_weight(engine: Engine) -> str | None:
     return None
 
 
+def _forward_pass(engine: Engine, step: Step) -> tuple[Plan, Executable]:
+    """Without fusion, which would put the blame on the first of several layers; unless a budget has no room."""
+    compiler, store = engine.compiler, engine.store
+    program = compiler.record(step)
+    forward = program.with_calls(call for call in program.calls if call.phase is Phase.FORWARD)
+    unfused = optimize(forward, compiler.target, Optimizations(in_place=False, recompute=False))
+    plan = make_plan(unfused, compiler.persistent, compiler.target)
+    if store.swapped or (compiler.graph.settings.memory_budget and plan.arena_bytes > engine.backend.arena.nbytes):
+        return engine.plan(step), engine.bind(step)
+    store.reserve(plan.arena_bytes)
+    return plan, engine.bind_plan(plan)
+
+
 def _first_bad_layer(engine: Engine, step: Step, fill: Fill) -> str | None:
     """Blame passes from each call's inputs to its outputs, so an infinity that does no harm gets none."""
-    executable, plan = engine.bind(step), engine.plan(step)
+    plan, executable = _forward_pass(engine, step)
     blamed: dict[Storage, str] = {}
 
     def blame_of(tensors: Iterable[Tensor]) -> str | None:
@@ -73,14 +89,18 @@ def _first_bad_layer(engine: Engine, step: Step, fill: Fill) -> str | None:
 
     executable.load_batch(fill)
     for position, call in enumerate(plan.program.calls):
-        if call.phase is not Phase.FORWARD and any(tensor.storage.home for tensor in call.outputs.values()):
+        computes = call.kernel not in TRANSFERS
+        if computes and any(tensor.storage.home for tensor in call.outputs.values()):
             break
         try:
             executable.run(position, position + 1)
         except StepStopped:
             return blame_of(call.inputs.values())
         for tensor in call.outputs.values():
-            if tensor.storage.purpose is not Purpose.SCRATCH and tensor.storage in plan.offsets:
+            if not computes:
+                if layer := blame_of(call.inputs.values()):
+                    blamed[tensor.storage] = layer
+            elif tensor.storage.purpose is not Purpose.SCRATCH:
                 with engine.backend.opened(tensor, plan.offsets[tensor.storage], False) as values:
                     if not _is_finite(values):
                         blamed[tensor.storage] = blame_of(call.inputs.values()) or call.layer

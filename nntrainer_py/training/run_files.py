@@ -7,6 +7,7 @@ a run that resumes at the end of an epoch writes the rest again.
 import os
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from nntrainer_py.config.settings import ModelSettings
@@ -60,6 +61,9 @@ class RunFiles:
             opened.enter_context(reserved(path, Error))
         for path in self._checkpoints:
             check_writable(path, WeightsError)
+        for module, is_needed in (("checkpoint", self._checkpoints), ("metrics", self._metrics)):
+            if is_needed:  # now, so that a budget counts it
+                import_module(f"{__package__}.{module}")
 
     @property
     def has_checkpoints(self) -> bool:
