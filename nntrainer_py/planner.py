@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 
 from nntrainer_py.backends.base import Backend
-from nntrainer_py.budget.ledger import Ledger
+from nntrainer_py.budget.ledger import MIB, Ledger
 from nntrainer_py.compiler import Compiler, Mode, Step
 from nntrainer_py.errors import BudgetError
 from nntrainer_py.memory.plan import Plan
@@ -50,18 +50,26 @@ class Planner:
             [step for step in self.plans if step not in steps][: max(0, len(self.plans) + len(steps) - _KEPT_PLANS)]
         )
         steps = sorted(steps, key=lambda step: (step.mode is not Mode.TRAIN, -step.batch_size))
+        room, outside = self._room(trains), self.ledger.outside_arena()
         for _ in range(_ATTEMPTS):
             for step in steps:
                 if step not in self.plans:
-                    self.plans[step] = self._fit(step, self._room(trains))
-            room = self._room(trains)
-            too_large = [step for step, plan in self.plans.items() if plan.arena_bytes > room]
+                    plan = self._fit(step, room)
+                    if plan.arena_bytes + self.ledger.bytes_per_call * len(plan.program.calls) > room:
+                        raise self._refusal(step, plan, steps, outside)
+                    self._keep(step, plan)
+            measured = self._room(trains)
+            too_large = [step for step, plan in self.plans.items() if plan.arena_bytes > measured]
+            # What the dropped plans took is free for the new ones, although the system still counts it.
+            calls = max((len(self.plans[step].program.calls) for step in too_large if step in steps), default=None)
+            if calls is not None:
+                room = min(room - MIB, measured + calls * self.ledger.bytes_per_call)
             self._drop(too_large)
-            if too_large and not any(step in steps for step in too_large):
-                continue  # the room that they took is free again
             if all(step in self.plans for step in steps):
                 return
-        raise self._refusal(steps[0], self._compiler.search(steps[0], may_swap=self.may_swap).smallest())
+        raise self._refusal(
+            steps[0], self._compiler.search(steps[0], may_swap=self.may_swap).smallest(), steps, outside
+        )
 
     def predicted_peak_bytes(self) -> int:
         if self._backend.target.on_device or not self.plans:
@@ -71,7 +79,7 @@ class Planner:
         return self.ledger.outside_arena() + self._binding_bytes() + arena
 
     def _binding_bytes(self) -> int:
-        return self.ledger.bytes_per_call * sum(len(plan.program.calls) for plan in self.plans.values())
+        return self.ledger.bytes_per_bound_call * sum(len(plan.program.calls) for plan in self.plans.values())
 
     def _idle_bytes(self, trains: bool) -> int:
         return 0 if trains or self.may_swap else self._store.idle_bytes
@@ -84,24 +92,29 @@ class Planner:
         return self.ledger.room(self._binding_bytes()) + self._idle_bytes(trains)
 
     def _fit(self, step: Step, room: int) -> Plan:
-        store, per_call = self._store, self.ledger.bytes_per_call
-        if not store.swapped:
+        """If nothing fits, the smallest plan."""
+        swapped, per_call = self._store.swapped, self.ledger.bytes_per_call
+        if not swapped:
             plan = self._compiler.plan(step)
             if plan.arena_bytes + per_call * len(plan.program.calls) <= room:
                 return plan
-        search = self._compiler.search(step, may_swap=self.may_swap, swapped=store.swapped, bytes_per_call=per_call)
-        plan = search.within(room)
-        if search.needs(plan) > room:
-            raise self._refusal(step, plan)
-        if plan.swapped != store.swapped:
-            self._drop(list(self.plans))
-            store.swap_out(plan.swapped)
-        return plan
+            del plan
+        return self._compiler.search(step, may_swap=self.may_swap, swapped=swapped, bytes_per_call=per_call).within(
+            room
+        )
 
-    def _refusal(self, step: Step, smallest: Plan) -> BudgetError:
+    def _keep(self, step: Step, plan: Plan) -> None:
+        if plan.swapped != self._store.swapped:
+            self._drop(list(self.plans))
+            self._store.swap_out(plan.swapped)
+        self.plans[step] = plan
+
+    def _refusal(self, step: Step, smallest: Plan, steps: list[Step], outside: int) -> BudgetError:
         what = f"{_ACTIVITIES[step.mode]} at batch size {step.batch_size}"
-        needs = smallest.arena_bytes - self._idle_bytes(step.mode is Mode.TRAIN) + self._binding_bytes()
-        return self.ledger.refusal(what, needs, len(smallest.program.calls))
+        arena_bytes = smallest.arena_bytes - self._idle_bytes(steps[0].mode is Mode.TRAIN)
+        # Beside a training plan, that of a forward pass is short.
+        shares = sum(1 if other.mode is step.mode or step.mode is not Mode.TRAIN else 0.25 for other in steps)
+        return self.ledger.refusal(what, arena_bytes, int(shares * len(smallest.program.calls)), outside)
 
     def _drop(self, steps: list[Step]) -> None:
         for step in steps:

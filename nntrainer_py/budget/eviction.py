@@ -35,6 +35,7 @@ class _Choice:
     seconds: float
     chain: list[Call] = field(default_factory=list)  # if it is computed again
     leaves: set[Storage] = field(default_factory=set)  # what the chain reads
+    rebuilt: set[Storage] = field(default_factory=set)  # what it writes
     chain_bytes: int = 0  # what the chain needs meanwhile
 
 
@@ -130,44 +131,42 @@ class Round:
     def _recomputing(self, storage: Storage, start: int, end: int) -> _Choice | None:
         nbytes = self.target.nbytes(storage)
         choice = _Choice(storage, start, end, nbytes, 0.0)
-        rebuilt: set[Storage] = set()
-
-        def rebuild(wanted: Storage, depth: int) -> bool:
-            writers = self.uses.writers.get(wanted, ())
-            if not writers or depth + len(choice.chain) + len(writers) > _LONGEST_CHAIN:
-                return False
-            for call in (_narrowed(self.calls[at], wanted) for at in writers):
-                if call.kernel is PYTHON_FUNCTION or not all(t.storage.transient for t in call.outputs.values()):
-                    return False
-                for source in dict.fromkeys(tensor.storage for tensor in call.inputs.values()):
-                    if not provide(source, depth + 1):
-                        return False
-                choice.chain.append(call)
-                rebuilt.update(tensor.storage for tensor in call.outputs.values())
-            return True
-
-        def provide(source: Storage, depth: int) -> bool:
-            if not source.transient:
-                return self.replaced_at.get(source, end) >= end
-            if source in rebuilt or source in choice.leaves:
-                return True
-            if source not in self.slots and self.uses.last_read(source) < end:
-                size = self.target.nbytes(source)
-                if size > nbytes // 16 and source in self.uses.writers:
-                    return rebuild(source, depth)
-                choice.nbytes -= size  # it is kept for longer instead
-            choice.leaves.add(source)
-            return True
-
-        if not rebuild(storage, 0) or choice.nbytes < nbytes // 4:
+        if not self._rebuild(choice, storage, 0) or choice.nbytes < nbytes // 4:
             return None
         choice.seconds = sum(map(call_seconds, choice.chain))
-        own = rebuilt - {storage}
+        temporaries = choice.rebuilt - {storage}
         choice.chain_bytes = max(
-            sum(self.target.nbytes(s) for s in {t.storage for t in call.tensors.values()} & own)
+            sum(map(self.target.nbytes, temporaries.intersection(t.storage for t in call.tensors.values())))
             for call in choice.chain
         )
         return choice
+
+    def _rebuild(self, choice: _Choice, wanted: Storage, depth: int) -> bool:
+        """Extend the chain by the calls that write `wanted`, after those that provide for them."""
+        writers = self.uses.writers.get(wanted, ())
+        if not writers or depth + len(choice.chain) + len(writers) > _LONGEST_CHAIN:
+            return False
+        for call in (_narrowed(self.calls[at], wanted) for at in writers):
+            if call.kernel is PYTHON_FUNCTION or not all(t.storage.transient for t in call.outputs.values()):
+                return False
+            if not all(self._provide(choice, tensor.storage, depth + 1) for tensor in call.inputs.values()):
+                return False
+            choice.chain.append(call)
+            choice.rebuilt.update(tensor.storage for tensor in call.outputs.values())
+        return True
+
+    def _provide(self, choice: _Choice, source: Storage, depth: int) -> bool:
+        if not source.transient:
+            return self.replaced_at.get(source, choice.end) >= choice.end
+        if source in choice.rebuilt or source in choice.leaves:
+            return True
+        if source not in self.slots and self.uses.last_read(source) < choice.end:
+            nbytes = self.target.nbytes(source)
+            if nbytes > self.target.nbytes(choice.storage) // 16 and source in self.uses.writers:
+                return self._rebuild(choice, source, depth)
+            choice.nbytes -= nbytes  # it is kept for longer instead
+        choice.leaves.add(source)
+        return True
 
     def _apply(self, choices: list[_Choice]) -> Program:
         inserted: dict[int, list[Call]] = defaultdict(list)

@@ -1,5 +1,7 @@
 """How much of a limit on the whole process is left for a plan."""
 
+from math import ceil
+
 from nntrainer_py.backends.base import Backend
 from nntrainer_py.config.settings import ModelSettings
 from nntrainer_py.errors import BudgetError, Place
@@ -11,8 +13,8 @@ MIB = 1 << 20
 # and code that is paged in on first use. The numpy backend's temporaries are not covered.
 ALLOWANCE_BYTES = 3 * MIB
 SWAP_ALLOWANCE_BYTES = 2 * MIB
-BYTES_PER_BOUND_CALL = 1500
-BYTES_PER_PLANNED_CALL = 2500
+_BYTES_PER_PLANNED_CALL = 3400
+_BYTES_PER_BOUND_CALL = 1000
 
 
 class Ledger:
@@ -24,7 +26,9 @@ class Ledger:
         self._backend = backend
         self._swaps = swaps
         self._outside = 0
-        self.bytes_per_call = 0 if backend.target.on_device else BYTES_PER_BOUND_CALL
+        on_host = not backend.target.on_device
+        self.bytes_per_bound_call = on_host * _BYTES_PER_BOUND_CALL
+        self.bytes_per_call = on_host * (_BYTES_PER_PLANNED_CALL + _BYTES_PER_BOUND_CALL)
 
     def outside_arena(self) -> int:
         """What the process holds besides the arena, and what it will touch there."""
@@ -47,18 +51,14 @@ class Ledger:
             room = available_bytes() + backend.arena.touched_bytes() - ALLOWANCE_BYTES
         return (room - promised) // MIB * MIB
 
-    def refusal(self, what: str, needs: int, calls: int) -> BudgetError:
-        """`needs` is the arena of the smallest plan, which has `calls` calls."""
-        # The same run will also hold the plans for validation and for a short batch.
-        margin = 2 * MIB + (
-            0 if self._backend.target.on_device else 2 * calls * (BYTES_PER_PLANNED_CALL + BYTES_PER_BOUND_CALL)
-        )
-        outside = self.outside_arena()
-        least = -(-(outside + needs + margin) // MIB)
+    def refusal(self, what: str, arena_bytes: int, calls: int, outside: int) -> BudgetError:
+        """`calls` counts those of all the run's plans. `outside` is what `outside_arena` gave before any planning."""
+        planned = max(outside + calls * self.bytes_per_call, self.outside_arena() + calls * self.bytes_per_bound_call)
+        least = ceil((planned + arena_bytes) / MIB) + 2  # for rounding the room, and for another run's differences
         limit = (
             f"a budget of {self.budget / MIB:,.4g} MiB"
             if self.budget
-            else f"the {(self.room(0) + outside) / MIB:,.0f} MiB that are available"
+            else f"the {(self.room(0) + self.outside_arena()) / MIB:,.0f} MiB that are available"
         )
         remedies = "lower the batch size or freeze layers"
         if not self._swaps and not self._backend.target.on_device:

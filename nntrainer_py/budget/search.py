@@ -6,7 +6,7 @@ gives the same plan.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -55,61 +55,69 @@ class Search:
     def needs(self, plan: Plan) -> int:
         return plan.arena_bytes + self.bytes_per_call * len(plan.program.calls)
 
-    def unconstrained(self) -> Plan:
-        return self._finish(next(self._tilings(0))[1], None)
-
     def within(self, room: int) -> Plan:
         """If nothing fits, the plan that needs the least, which a search for that much room is sure to match."""
-        best: Plan | None = None
-        for _, start in self._tilings(room):
-            if best and seconds(start.program) >= seconds(best.program):
+        ranking: list[tuple[float, int]] = []
+        for tiles, start in self._tilings(room):
+            if ranking and seconds(start.program) >= min(ranking)[0]:
                 break
-            plan = self._fit(start, room)
-            if plan and (not best or seconds(plan.program) < seconds(best.program)):
-                best = plan
-        return best or self.smallest()
+            candidate = self._evict(start, self._limit(start, room))
+            if candidate.peak <= self._limit(candidate, room):
+                ranking.append((seconds(candidate.program), tiles))
+            if ranking and candidate is start:
+                break
+        del start, candidate
+        for _, tiles in sorted(ranking):
+            if plan := self._fit(self._start(tiles, room), room):
+                return plan
+        return self.smallest()
 
     def smallest(self) -> Plan:
-        def estimate(candidate: _Candidate) -> int:
-            return candidate.peak + self.bytes_per_call * len(candidate.program.calls)
-
-        lowest: _Candidate | None = None
+        needs: dict[int, int] = {}
         for tiles, start in self._tilings(0):
-            if lowest and (tiles.bit_length() % 2 == 0 and tiles < self.batch_size):
-                continue  # every other doubling is enough to find the floor
             candidate = self._evict(start, 0)
-            if lowest and estimate(candidate) >= estimate(lowest):
-                break
-            lowest = candidate
-        assert lowest
-        return self._finish(lowest, None)
+            needs[tiles] = candidate.peak + self.bytes_per_call * len(candidate.program.calls)
+        del start, candidate
+        return self._finish(self._evict(self._start(min(needs, key=needs.__getitem__), 0), 0), 0)
+
+    def _limit(self, candidate: _Candidate, room: int) -> int:
+        return room - self.bytes_per_call * len(candidate.program.calls)
+
+    def _start(self, tiles: int, room: int) -> _Candidate:
+        # Candidates are built anew rather than kept: the winner would pin the memory of all that lay around it.
+        program = self._simplified
+        if tiles > 1:
+            # A region is left whole if its tensors would take little of the room that the weights leave.
+            spare = max(room - (0 if self.may_swap else persistent_offsets(self.persistent, self.target)[1]), 0)
+            program = tile(program, self.batch_size, tiles, spare // 4 // self.target.float_bytes)
+        program = keep_in_file(schedule(program, self.target, self.optimizations), self.swapped)
+        return self._measure(program, self.swapped)
 
     def _tilings(self, room: int) -> Iterator[tuple[int, _Candidate]]:
-        # A region is left whole if its tensors would take little of the room that the weights leave.
-        spare = max(room - (0 if self.may_swap else persistent_offsets(self.persistent, self.target)[1]), 0)
-        least_elements = spare // 4 // self.target.float_bytes
-        tiles, program = 1, self._simplified
+        """Ever more tiles, for as long as that lowers the peak. Two may not, as they must keep all gradients."""
+        tiles, previous_peak = 1, 0
         while True:
-            scheduled = keep_in_file(schedule(program, self.target, self.optimizations), self.swapped)
-            yield tiles, self._measure(scheduled, self.swapped)
-            if tiles >= self.batch_size or 2 * len(program.calls) > _MOST_CALLS:
+            start = self._start(tiles, room)
+            gain, calls = previous_peak - start.peak, len(start.program.calls)
+            if tiles == 1 or gain > start.peak // 100:
+                yield tiles, start
+            # Doubling again would gain about half as much, and add as many calls as there are.
+            pays = tiles <= 2 or gain // 2 > max(start.peak // 200, self.bytes_per_call * calls)
+            if not pays or tiles >= self.batch_size or 2 * calls > _MOST_CALLS:
                 return
-            tiles = min(2 * tiles, self.batch_size)
-            program = tile(self._simplified, self.batch_size, tiles, least_elements)
-            if len(program.calls) == len(self._simplified.calls):
-                return
+            tiles, previous_peak = min(2 * tiles, self.batch_size), start.peak
 
     def _fit(self, candidate: _Candidate, room: int) -> Plan | None:
         margin = 0  # for what packing wastes
         for _ in range(_PACKING_ATTEMPTS):
-            limit = room - margin - self.bytes_per_call * len(candidate.program.calls)
+            limit = self._limit(candidate, room) - margin
             candidate = self._evict(candidate, limit)
             if candidate.peak > limit:
                 return None
-            plan = self._finish(candidate, limit)
+            plan = self._finish(candidate, limit, self._limit(candidate, room))
             if self.needs(plan) <= room:
                 return plan
-            margin += max(self.needs(plan) - room, limit - candidate.peak + 1, room // 100)
+            margin += max(self.needs(plan) - room, limit - candidate.peak + 1, room // 50)
         return None
 
     def _evict(self, candidate: _Candidate, limit: int) -> _Candidate:
@@ -138,11 +146,11 @@ class Search:
         base = persistent_offsets([s for s in self.persistent if s not in swapped], self.target)[1]
         return _Candidate(program, swapped, live + base)
 
-    def _finish(self, candidate: _Candidate, limit: int | None) -> Plan:
-        """With a limit, what it leaves free goes to reading ahead. Half of it does, since packing needs slack too."""
+    def _finish(self, candidate: _Candidate, limit: int, enough: int = 0) -> Plan:
+        """Half of what the limit leaves free goes to reading ahead, since packing needs slack too."""
         program = candidate.program
         if self.may_swap:
-            room = np.maximum((limit or 0) - candidate.live, 0) // 2
-            program = overlap_transfers(replace(program, aliases={}), room, self.target)
+            room = np.maximum(limit - candidate.live, 0) // 2
+            program = overlap_transfers(program, room, self.target)
         program = alias(program, self.optimizations)
-        return make_plan(program, self.persistent, self.target, self.optimizations.unshared, candidate.swapped)
+        return make_plan(program, self.persistent, self.target, self.optimizations.unshared, candidate.swapped, enough)

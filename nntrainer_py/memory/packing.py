@@ -59,10 +59,11 @@ def lower_bound(buffers: Sequence[Buffer]) -> int:
     return max(accumulate(changes[time] for time in sorted(changes)), default=0)
 
 
-def pack(buffers: Sequence[Buffer]) -> list[int]:
+def pack(buffers: Sequence[Buffer], enough: int = 0) -> list[int]:
     """An aligned offset for each buffer. The same buffers always get the same offsets.
 
     A buffer with no bytes or an empty lifetime is in nobody's way, and gets offset 0.
+    The search also ends at the first packing that is no higher than `enough`.
     """
     for buffer in buffers:
         _check(buffer)
@@ -70,7 +71,7 @@ def pack(buffers: Sequence[Buffer]) -> list[int]:
     order.sort(key=lambda i: buffers[i].first_use)
     offsets = [0] * len(buffers)
     if order:
-        for i, offset in zip(order, _search(_condense([buffers[i] for i in order])), strict=True):
+        for i, offset in zip(order, _search(_condense([buffers[i] for i in order]), enough), strict=True):
             offsets[i] = offset
     return offsets
 
@@ -104,11 +105,11 @@ def _condense(buffers: Sequence[Buffer]) -> list[Buffer]:
     ]
 
 
-def _search(buffers: Sequence[Buffer]) -> list[int]:
+def _search(buffers: Sequence[Buffer], enough: int) -> list[int]:
     """Steps 3 and 4, for condensed buffers in order of first use."""
     count = len(buffers)
     bound = lower_bound(buffers)
-    goal = bound * (1 + _TOLERANCE)
+    goal = max(bound * (1 + _TOLERANCE), enough)
     priorities = _rank(buffers)
     best: list[int] = []
     best_height = 0

@@ -86,11 +86,13 @@ def make_plan(
     target: Target,
     unshared: Collection[Purpose] = (),
     swapped: frozenset[Storage] = frozenset(),
+    enough: int = 0,
 ) -> Plan:
+    """Packing stops once the arena is no larger than `enough`."""
     offsets, base = persistent_offsets([storage for storage in persistent if storage not in swapped], target)
     lifetimes = derive_lifetimes(program, unshared)
     buffers, index = shared_buffers(program, lifetimes, target)
-    packed = pack(buffers)
+    packed = pack(buffers, enough - base)
     offsets |= {storage: base + packed[at] for storage, at in index.items()}
     height = max((offset + aligned(b.nbytes) for offset, b in zip(packed, buffers, strict=True)), default=0)
     swap_offsets, swap_bytes = _plan_swap_file(program, persistent, target, swapped)
@@ -116,6 +118,7 @@ def _plan_swap_file(
     if not slots and not swapped:
         return {}, 0
     homes, base = home_slots(persistent, target)
-    offsets = {slot: base + offset for slot, offset in zip(slots, pack(list(slots.values())), strict=True)}
+    packed = pack(list(slots.values()), enough=2 * lower_bound(list(slots.values())))
+    offsets = {slot: base + offset for slot, offset in zip(slots, packed, strict=True)}
     end = max((offset + slots[slot].nbytes for slot, offset in offsets.items()), default=base)
     return {storage: homes[storage] for storage in persistent if storage in swapped} | offsets, end

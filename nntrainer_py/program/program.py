@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import lru_cache
 from typing import Any
 
 from nntrainer_py.program.kernels import Kernel
@@ -14,6 +15,11 @@ class Phase(Enum):
     FORWARD = "forward"
     BACKWARD = "backward"
     UPDATE = "update"
+
+
+@lru_cache(1024, typed=True)
+def _shared_attributes(kernel: Kernel, *values: Any) -> dict[str, Any]:
+    return dict(zip(kernel.attributes, values, strict=True))
 
 
 class Call:
@@ -27,13 +33,14 @@ class Call:
         self.phase = phase
         self.outputs: dict[str, Tensor] = {}
         self.inputs: dict[str, Tensor] = {}
-        self.attributes: dict[str, Any] = dict(kernel.attributes)
+        attributes = dict(kernel.attributes)
         for name, value in arguments.items():
             if name in kernel.attributes:
-                self.attributes[name] = value
+                attributes[name] = value
             elif value is not None:
                 assert name in kernel.outputs or name in kernel.inputs, f"{kernel} has no operand {name}"
                 (self.outputs if name in kernel.outputs else self.inputs)[name] = value
+        self.attributes = _shared_attributes(kernel, *attributes.values())
         self.tensors = self.outputs | self.inputs
 
     def changed(self, **arguments: Any) -> "Call":

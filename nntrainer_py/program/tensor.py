@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -43,6 +44,12 @@ class Storage:
         return not self.persistent and self.home is None
 
 
+@lru_cache(1024)
+def _shared(shape: Shape) -> Shape:
+    """One object for equal tuples. A long program has many thousands of them, and they count in a budget."""
+    return shape
+
+
 def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
     """Strides without gaps, for axes that lie in memory in `order`. An axis of size 1 has stride 0."""
     strides = [0] * len(shape)
@@ -51,7 +58,7 @@ def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
         if shape[axis] != 1:
             strides[axis] = step
             step *= shape[axis]
-    return tuple(strides)
+    return _shared(tuple(strides))
 
 
 class Tensor(NamedTuple):
@@ -90,7 +97,7 @@ class Tensor(NamedTuple):
 
     def permute(self, axes: Sequence[int]) -> "Tensor":
         shape, strides = tuple(self.shape[a] for a in axes), tuple(self.strides[a] for a in axes)
-        return Tensor(self.storage, shape, strides, self.offset)
+        return Tensor(self.storage, _shared(shape), _shared(strides), self.offset)
 
     def move_last(self, axis: int) -> "Tensor":
         return self.permute([*(a for a in range(len(self.shape)) if a != axis), axis])
@@ -106,7 +113,8 @@ class Tensor(NamedTuple):
         shape[axis] = stop - start
         if stop - start == 1:
             strides[axis] = 0
-        return Tensor(self.storage, tuple(shape), tuple(strides), self.offset + start * self.strides[axis])
+        offset = self.offset + start * self.strides[axis]
+        return Tensor(self.storage, _shared(tuple(shape)), _shared(tuple(strides)), offset)
 
     def broadcast(self, shape: Shape) -> "Tensor":
         if shape == self.shape:

@@ -36,11 +36,13 @@ class _Replay(HostExecutable):
         self._calls = calls = plan.program.calls
         self._backend = backend
         self._memory = backend.arena.bytes, dict(backend.mapped)  # held, so that the addresses stay valid
-        structs = [pack_arguments(call, address) if call.kernel in NATIVE_KERNELS else b"" for call in calls]
-        self._arguments = np.frombuffer(b"".join(structs), np.int64).copy()
-        starts = accumulate(map(len, structs), initial=self._arguments.__array_interface__["data"][0])
-        entries = [(NATIVE_KERNELS.get(call.kernel, 0), start) for call, start in zip(calls, starts, strict=False)]
-        self._table = np.array(entries, np.uintp).reshape(-1, 2)  # struct Call in replay.c
+        self._arguments = bytearray()
+        self._table = np.zeros((len(calls), 2), np.uintp)  # struct Call in replay.c
+        for position, call in enumerate(calls):
+            if call.kernel in NATIVE_KERNELS:
+                self._table[position] = NATIVE_KERNELS[call.kernel], len(self._arguments)
+                self._arguments += pack_arguments(call, address)
+        self._table[:, 1] += np.frombuffer(self._arguments, np.uint8).__array_interface__["data"][0]
         self._table_address: int = self._table.__array_interface__["data"][0]
         self._done = ctypes.c_int64()
         self._done_address = ctypes.addressof(self._done)
