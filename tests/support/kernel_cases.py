@@ -4,6 +4,8 @@ import random
 
 import numpy as np
 
+from nntrainer_py.backends.arena import view
+from nntrainer_py.backends.base import Status, StepStopped
 from nntrainer_py.memory.plan import Plan
 from nntrainer_py.program import kernels
 from nntrainer_py.program.functions import FUNCTIONS
@@ -354,22 +356,57 @@ def run_call(call, values, backend, aliases=None):
         offsets[storage] = end
         end += -(-backend.target.nbytes(storage) // 64) * 64 + GUARD
     offsets |= {output: offsets[source] for output, source in (aliases or {}).items()}
-    if end > len(backend.arena.bytes):
+    if end > backend.arena.nbytes:
         backend.arena.grow(end, keep=0)
-    arena = backend.arena.bytes[:end]
-    arena[:] = 0xFF
+
+    def view_in(memory, tensor):
+        return view(memory, tensor, offsets[tensor.storage], backend.target.float_bytes)
+
+    before = np.full(end, 0xFF, np.uint8)
     for storage, array in values.items():
-        backend.view(Tensor(storage, (storage.size,), (1,)), offsets[storage])[...] = array
-    before = arena.copy()
+        view_in(before, Tensor(storage, (storage.size,), (1,)))[...] = array
+    everything = Tensor(Storage("arena", end // 8, Purpose.SCRATCH, "", integer=True), (end // 8,), (1,))
+    with backend.opened(everything, 0, writes=True) as words:
+        words[...] = before.view(np.int64)
 
     backend.bind(Plan(Program([call], [], {}), backend.target, offsets, {}, 0, end, end)).run()
-    views = {name: backend.view(tensor, offsets[tensor.storage]) for name, tensor in call.outputs.items()}
-    outputs = {name: view.copy() for name, view in views.items() if name != "scratch"}
-    after = arena.copy()
+    with backend.opened(everything, 0, writes=False) as words:
+        after = words.view(np.uint8).copy()
+    outputs = {name: view_in(after, tensor).copy() for name, tensor in call.outputs.items() if name != "scratch"}
     for memory in (before, after):
-        arena[:] = memory
-        for view in views.values():
-            view[...] = 0
-        memory[:] = arena
+        for tensor in call.outputs.values():
+            view_in(memory, tensor)[...] = 0
     assert np.array_equal(before, after), f"wrote outside its outputs: {call}"
     return outputs
+
+
+def outcome(*arguments):
+    """What `run_call` gives, or the status that stopped it."""
+    try:
+        return run_call(*arguments)
+    except StepStopped as stopped:
+        return stopped.status
+
+
+def possible_aliases(call):
+    """Each output on an input, wherever the signature allows it."""
+    aliases = {}
+    for output, operands in call.kernel.in_place.items():
+        written = call.outputs.get(output)
+        for source in (call.inputs[name] for name in operands if written and name in call.inputs):
+            fits = source.same_view(written) and source.storage.size == written.storage.size
+            if fits and source.storage not in aliases.values():
+                aliases[written.storage] = source.storage
+                break
+    return aliases
+
+
+def assert_matches(got, expected, call):
+    if isinstance(got, Status) or isinstance(expected, Status):
+        assert got is expected, call
+        return
+    for name, wanted in expected.items():
+        # Rounding errors scale with the terms of a sum, and not with what is left when they cancel.
+        terms = call.inputs["x"].size / wanted.size if call.kernel is kernels.SUMS else 1
+        scale = max(np.abs(wanted).max(), np.sqrt(terms), 1) if call.kernel.flops or terms > 1 else 1
+        np.testing.assert_allclose(got[name], wanted, rtol=1e-5, atol=1e-5 * scale, err_msg=f"{name} of {call}")

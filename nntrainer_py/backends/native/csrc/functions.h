@@ -1,12 +1,19 @@
 // Each function of program/functions.py and its derivative. NaN passes through all of them.
+// The CUDA kernels include this file too. There a vec is one float, and cuda/csrc/lane.cuh stands for vector.h.
 #pragma once
 
+#ifndef ONE_LANE
 #include "kernels.h"
 #include "vector.h"
+#endif
 
 INLINE vec clamp(vec x, float low, float high) { return min_of(splat(high), max_of(splat(low), x)); }
-INLINE vec magnitude(vec x) { return (vec)((ivec)x & 0x7FFFFFFF); }
 INLINE vec one_where(ivec condition) { return where(condition, splat(1), splat(0)); }
+
+#ifndef ONE_LANE  // these work on the bits of a vector; a GPU has its own
+#define LANE(x) x[lane]
+
+INLINE vec magnitude(vec x) { return (vec)((ivec)x & 0x7FFFFFFF); }
 
 // exp(x) = power * (1 + the result), where power is the nearest power of two. x lies in [-88, 89].
 INLINE vec split_exponential(vec x, vec *power) {
@@ -45,13 +52,14 @@ INLINE vec logarithm(vec x) {
     const vec y = __builtin_convertvector(exponent, vec) * 0.693147181f + log_one_plus(mantissa - 1);
     return where(x > 0, where(x < INFINITY, y, x), where(x == 0, splat(-INFINITY), splat(NAN)));
 }
+#endif
 
 INLINE vec power_of(vec x, float exponent) {
     if (exponent == 1 || exponent == 2) return exponent == 1 ? x : x * x;
     if (exponent == 0) return splat(1);
     if (exponent == -1) return 1 / x;
     if (exponent != floorf(exponent)) return exponential(exponent * logarithm(x));
-    BY_LANE(x, powf(x[lane], exponent));
+    BY_LANE(x, powf(LANE(x), exponent));
     return x;
 }
 
@@ -106,10 +114,10 @@ INLINE vec function_value(int64_t function, vec x, float parameter) {
     case FUNCTION_ABS: return magnitude(x);
     case FUNCTION_ERF: return 2 * normal_mass(1.41421356f * x, exponential(-x * x)) - 1;
     case FUNCTION_POW: return power_of(x, parameter);
-    case FUNCTION_TAN: BY_LANE(x, tanf(x[lane])); return x;
-    case FUNCTION_FLOOR: BY_LANE(x, floorf(x[lane])); return x;
-    case FUNCTION_SIN: BY_LANE(x, sinf(x[lane])); return x;
-    case FUNCTION_COS: BY_LANE(x, cosf(x[lane])); return x;
+    case FUNCTION_TAN: BY_LANE(x, tanf(LANE(x))); return x;
+    case FUNCTION_FLOOR: BY_LANE(x, floorf(LANE(x))); return x;
+    case FUNCTION_SIN: BY_LANE(x, sinf(LANE(x))); return x;
+    case FUNCTION_COS: BY_LANE(x, cosf(LANE(x))); return x;
     default: return x;
     }
 }

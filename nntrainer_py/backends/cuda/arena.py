@@ -1,0 +1,96 @@
+"""The arena as one allocation on the device, and tensors as copies of it on the host."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from nntrainer_py.backends.base import Array
+from nntrainer_py.backends.cuda.device import Allocation, Device
+from nntrainer_py.errors import BackendError
+from nntrainer_py.program.tensor import Tensor
+
+
+def _item_bytes(tensor: Tensor) -> int:
+    return 8 if tensor.storage.integer else 4
+
+
+def span(tensor: Tensor) -> tuple[int, int]:
+    """Where its first element lies in its storage, and how far it reaches from there, in bytes."""
+    reach = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.strides, strict=True))
+    return tensor.offset * _item_bytes(tensor), reach * _item_bytes(tensor)
+
+
+def as_array(tensor: Tensor, memory: Array) -> Array:
+    """`memory` holds the bytes of the tensor's span."""
+    strides = [stride * _item_bytes(tensor) for stride in tensor.strides]
+    return np.ndarray(tensor.shape, np.int64 if tensor.storage.integer else np.float32, memory, 0, strides)
+
+
+class DeviceArena:
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._allocation: Allocation | None = None
+        self.nbytes = 0
+
+    @property
+    def address(self) -> int:
+        return self._allocation.address if self._allocation else 0
+
+    def grow(self, nbytes: int, keep: int) -> None:
+        """What is kept waits on the host, so that the device never holds two arenas. A refusal loses none of it."""
+        before, kept = self.nbytes, self.read(0, min(keep, self.nbytes))
+        try:
+            self._replace(nbytes, kept)
+        except BackendError:
+            self._replace(before, kept)
+            raise
+
+    def free(self) -> None:
+        if self._allocation:
+            self._allocation.free()
+        self._allocation, self.nbytes = None, 0
+
+    def _replace(self, nbytes: int, kept: Array) -> None:
+        self.free()
+        if nbytes:
+            self._allocation, self.nbytes = self._device.allocate(nbytes), nbytes
+            self.zero(len(kept), nbytes)
+            self.write(0, kept)
+
+    def zero(self, start: int, stop: int) -> None:
+        self._device.set_bytes(self.address + start, 0, stop - start)
+
+    def poison(self, start: int, stop: int) -> None:
+        self._device.set_bytes(self.address + start, 0xFF, stop - start)
+
+    def release(self, start: int, stop: int) -> None:
+        """A device cannot take back part of an allocation."""
+
+    def touched_bytes(self) -> int:
+        return 0
+
+    def read(self, start: int, nbytes: int) -> Array:
+        """As the bytes are once all the queued work is done."""
+        memory = np.empty(nbytes, np.uint8)
+        if nbytes:
+            self._device.download(memory, self.address + start)
+        self._device.wait()
+        return memory
+
+    def write(self, start: int, memory: Array) -> None:
+        if memory.nbytes:
+            self._device.upload(self.address + start, memory)
+            self._device.wait()
+
+    def copy_of(self, tensor: Tensor, offset: int) -> Array:
+        start, nbytes = span(tensor)
+        return as_array(tensor, self.read(offset + start, nbytes))
+
+    @contextmanager
+    def writing(self, tensor: Tensor, offset: int) -> Iterator[Array]:
+        start, nbytes = span(tensor)
+        has_gaps = nbytes > tensor.distinct * _item_bytes(tensor)
+        memory = self.read(offset + start, nbytes) if has_gaps else np.empty(nbytes, np.uint8)
+        yield as_array(tensor, memory)
+        self.write(offset + start, memory)

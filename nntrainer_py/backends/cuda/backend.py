@@ -1,0 +1,37 @@
+"""The backend itself: a device, its arena, and the steps that are under way on it."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+from nntrainer_py.backends.base import Array, Backend, Executable
+from nntrainer_py.backends.cuda.arena import DeviceArena
+from nntrainer_py.backends.cuda.device import Device
+from nntrainer_py.backends.cuda.flights import Flights
+from nntrainer_py.backends.cuda.replay import Replay
+from nntrainer_py.memory.plan import Plan
+from nntrainer_py.program.program import Target
+from nntrainer_py.program.tensor import Tensor
+
+
+class CudaBackend(Backend):
+    arena: DeviceArena
+
+    def __init__(self, allows_tf32: bool = False) -> None:
+        self.name = "cuda-tf32" if allows_tf32 else "cuda"
+        self.target = Target(on_device=True)
+        self._device = Device(allows_tf32)
+        self.arena = DeviceArena(self._device)
+        self._flights = Flights(self._device)
+
+    def bind(self, plan: Plan) -> Executable:
+        return Replay(plan, self._device, self.arena, self._flights)
+
+    def opened(self, tensor: Tensor, offset: int, writes: bool) -> AbstractContextManager[Array]:
+        return self.arena.writing(tensor, offset) if writes else nullcontext(self.arena.copy_of(tensor, offset))
+
+    def memory_outside_arena(self) -> int:
+        """The device's bytes that the context, the kernels and cuBLAS took at the start. It does not change."""
+        return self._device.context_bytes
+
+    def memory_available(self) -> int:
+        """The device's bytes that are free now, so with the context and any arena already taken off."""
+        return self._device.free_bytes()

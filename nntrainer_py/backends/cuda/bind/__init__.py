@@ -1,0 +1,50 @@
+"""For each kernel, the function that turns a call of it into launches."""
+
+from collections.abc import Callable
+
+from nntrainer_py.backends.cuda.bind import (
+    attention,
+    elementwise,
+    indexing,
+    pool,
+    products,
+    recurrent,
+    reductions,
+    updates,
+)
+from nntrainer_py.backends.cuda.launches import Launches
+from nntrainer_py.program import kernels
+from nntrainer_py.program.program import Call
+
+BINDERS: dict[kernels.Kernel, Callable[[Launches, Call], None]] = {
+    kernels.FILL: elementwise.fill,
+    kernels.POINTWISE: elementwise.with_epilogue,
+    kernels.BINARY: elementwise.with_epilogue,
+    kernels.NORMALIZE: elementwise.with_epilogue,
+    kernels.NORMALIZE_BACKWARD: elementwise.with_epilogue,
+    kernels.DROPOUT: elementwise.random,
+    kernels.UNIFORM: elementwise.random,
+    kernels.SUMS: reductions.sums,
+    kernels.MOMENTS: reductions.moments,
+    kernels.MAXIMUM: reductions.maximum,
+    kernels.SOFTMAX: reductions.softmax,
+    kernels.SOFTMAX_BACKWARD: reductions.softmax,
+    kernels.SOFTMAX_LOSS: reductions.softmax_loss,
+    kernels.GATHER: indexing.gather,
+    kernels.SCATTER: indexing.scatter,
+    kernels.MATMUL: products.product,
+    kernels.CONVOLVE: products.product,
+    kernels.CONVOLVE_BACKWARD: products.product,
+    kernels.CONVOLVE_GRADIENT: products.product,
+    kernels.POOL: pool.pool,
+    kernels.POOL_BACKWARD: pool.pool,
+    kernels.RECURRENT: recurrent.forward,
+    kernels.RECURRENT_BACKWARD: recurrent.backward,
+    kernels.ATTENTION: attention.forward,
+    kernels.ATTENTION_BACKWARD: attention.backward,
+    kernels.CHECK_FINITE: indexing.check_finite,
+    kernels.CHECK_INDEX: indexing.check_index,
+    kernels.TICK: updates.tick,
+    kernels.SCHEDULE: updates.schedule,
+    kernels.ADAM: updates.adam,
+}

@@ -1,0 +1,54 @@
+"""The launches of csrc/indexing.cu."""
+
+from nntrainer_py.backends.cuda.axes import Axes
+from nntrainer_py.backends.cuda.bind.elementwise import add_fill
+from nntrainer_py.backends.cuda.launches import Argument, Launches
+from nntrainer_py.program.program import Call
+from nntrainer_py.program.tensor import Tensor
+
+_SCATTERING_THREADS = 1 << 14
+
+
+def _add_check(launches: Launches, kernel: str, x: Tensor, *settings: Argument) -> None:
+    tensors = {"x": x.unbroadcast()}
+    axes = Axes.of(tensors, "x")
+    launches.add(kernel, axes.count, axes.space, launches.viewer(tensors, axes)("x"), *settings)
+
+
+def check_finite(launches: Launches, call: Call) -> None:
+    _add_check(launches, "check_finite", call.inputs["x"])
+
+
+def check_index(launches: Launches, call: Call) -> None:
+    limit, ignored = float(call.attributes["limit"]), float(call.attributes["ignored"])
+    _add_check(launches, "check_index", call.inputs["x"], limit, ignored, True)
+
+
+def _first_entry(table: Tensor) -> Tensor:
+    return Tensor(table.storage, table.shape[1:], table.strides[1:], table.offset)
+
+
+def gather(launches: Launches, call: Call) -> None:
+    table = call.inputs["x"]
+    tensors = call.tensors | {"x": _first_entry(table)}
+    axes = Axes.of(tensors, "y")
+    operands = map(launches.viewer(tensors, axes), ("y", "x", "index"))
+    launches.add("gather", axes.count, axes.space, *operands, table.strides[0], float(table.shape[0]))
+
+
+def scatter(launches: Launches, call: Call) -> None:
+    table = call.outputs["y"]
+    entries, tensors = table.shape[0], call.tensors | {"y": _first_entry(table)}
+    _add_check(launches, "check_index", call.inputs["index"], float(entries), float("nan"), False)
+    add_fill(launches, table.unbroadcast())
+
+    strides = list(enumerate(tensors["y"].strides))
+    places = Axes.of(tensors, "y", [axis for axis, stride in strides if stride])
+    repeats = Axes.of(tensors, "x", [axis for axis, stride in strides if not stride])
+    most = max(1, min(entries if table.strides[0] else 1, repeats.count, _SCATTERING_THREADS // places.count))
+    shares = 1 << most.bit_length() - 1
+    view = launches.viewer(tensors, places, repeats)
+    launches.add(
+        "scatter", places.count * shares, places.space, repeats.space,
+        launches.viewer(tensors, places)("y"), view("x"), view("index"), table.strides[0], shares,
+    )  # fmt: skip

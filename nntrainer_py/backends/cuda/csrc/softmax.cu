@@ -1,0 +1,86 @@
+// Softmax along one axis with any stride, a team to a row: alone, with the classifier's loss, and in attention.
+// A thread writes only elements that no other thread reads, so all of these work in place.
+#include "team.cuh"
+
+struct Softmax {
+    float largest, reciprocal;
+
+    METHOD Softmax(const Teams &teams, const Share &share, const Rows &x) {
+        largest = minus_infinity();
+        EACH_TERM(i, share) largest = larger(largest, x(share.row, i));
+        largest = team_max(teams, largest);
+        float sum = 0;
+        EACH_TERM(i, share) sum += expf(x(share.row, i) - largest);
+        reciprocal = 1 / team_sum(teams, sum);
+    }
+
+    METHOD float operator()(float x) const { return expf(x - largest) * reciprocal; }
+};
+
+KERNEL softmax(Guard guard, Teams teams, Space rows, int64_t width, Rows y, Rows x) {
+    if (guard.stopped()) return;
+    const Share share(teams, rows, width);
+    const Softmax probability(teams, share, x);
+    EACH_TERM(i, share) y(share.row, i) = probability(x(share.row, i));
+}
+
+KERNEL softmax_backward(Guard guard, Teams teams, Space rows, int64_t width, Rows dx, Rows dy, Rows y) {
+    if (guard.stopped()) return;
+    const Share share(teams, rows, width);
+    float dot = 0;
+    EACH_TERM(i, share) dot += dy(share.row, i) * y(share.row, i);
+    dot = team_sum(teams, dot);
+    EACH_TERM(i, share) dx(share.row, i) = y(share.row, i) * (dy(share.row, i) - dot);
+}
+
+// It does not ask the guard: the answer could change while it runs, and leave part of a block at a barrier.
+// That is safe, since it writes nothing persistent and takes no address from an index.
+KERNEL softmax_loss(Guard guard, Teams teams, Space rows, int64_t width, Operand losses, Rows dx, Rows x, Rows label,
+                    Operand index, Operand weight, float alpha, float ignored) {
+    const Share share(teams, rows, width);
+    const float counts = weight.value_or(share.row, 1);
+    float chosen = -1;
+    if (index.data && counts != 0 && index[share.row] != ignored) {  // a position that does not count may hold anything
+        chosen = index[share.row];
+        if (!(chosen >= 0 && chosen < width && chosen == floorf(chosen))) guard.stop(STATUS_BAD_INDEX);
+    }
+    const auto target = [&](unsigned i) { return counts * (index.data ? (float)(i == chosen) : label(share.row, i)); };
+
+    const Softmax probability(teams, share, x);
+    float loss = 0, mass = 0;
+    EACH_TERM(i, share) {
+        loss -= target(i) * logf(probability(x(share.row, i)) + 1e-20f);
+        mass += target(i);
+    }
+    loss = team_sum(teams, loss);
+    if (share.leads) losses[share.row] = loss;
+    if (!dx.first.data) return;
+    mass = team_sum(teams, mass);
+    EACH_TERM(i, share) dx(share.row, i) = alpha * (probability(x(share.row, i)) * mass - target(i));
+}
+
+// Turns a block of scores into attention's weights, after dropout. Given `derivatives`, those of the weights,
+// it turns them into those of the scores. `position` numbers the first score of each row, for dropout.
+KERNEL attention_weights(Guard guard, Teams teams, Space rows, int64_t keys, Rows scores, Rows derivatives,
+                         Counter query, Counter position, Dropout random, int64_t causal) {
+    if (guard.stopped()) return;
+    const Share share(teams, rows, keys);
+    const Point &row = share.row;
+    if (causal) {
+        EACH_TERM(i, share) scores(row, i) -= i > query[row] ? 1e10f : 0;
+    }
+    const Softmax probability(teams, share, scores);
+    const uint64_t key = random.key();
+    float dot = 0;
+    if (derivatives.first.data) {
+        EACH_TERM(i, share) {
+            dot += derivatives(row, i) * random.mask(key, position[row] + i) * probability(scores(row, i));
+        }
+        dot = team_sum(teams, dot);
+    }
+    EACH_TERM(i, share) {
+        const float p = probability(scores(row, i)), kept = random.mask(key, position[row] + i);
+        if (derivatives.first.data) derivatives(row, i) = p * (derivatives(row, i) * kept - dot);
+        scores(row, i) = p * kept;
+    }
+}

@@ -1,0 +1,119 @@
+"""A plan bound to launches, and replayed as CUDA graphs."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from itertools import accumulate, groupby, pairwise
+
+import numpy as np
+
+from nntrainer_py.backends.base import Array, Executable, Fill
+from nntrainer_py.backends.cuda.arena import DeviceArena, as_array, span
+from nntrainer_py.backends.cuda.bind import BINDERS
+from nntrainer_py.backends.cuda.device import Device
+from nntrainer_py.backends.cuda.flights import Flights
+from nntrainer_py.backends.cuda.launches import Launches
+from nntrainer_py.errors import warn
+from nntrainer_py.memory.packing import aligned
+from nntrainer_py.memory.plan import Plan
+from nntrainer_py.program.kernels import PYTHON_FUNCTION
+from nntrainer_py.program.program import Call
+from nntrainer_py.program.tensor import Tensor
+
+Work = Callable[[], None]
+
+
+def _in_turn(pieces: list[Work]) -> None:
+    for piece in pieces:
+        piece()
+
+
+class Replay(Executable):
+    def __init__(self, plan: Plan, device: Device, arena: DeviceArena, flights: Flights) -> None:
+        self._plan, self._device, self._arena, self._flights = plan, device, arena, flights
+        self._calls = plan.program.calls
+        self._work = [self._bind(position, call) for position, call in enumerate(self._calls)]
+        self._whole_step = self._work
+        self._whole_runs = 0
+
+    def _address(self, tensor: Tensor) -> int:
+        return self._arena.address + self._plan.offsets[tensor.storage] + span(tensor)[0]
+
+    def _bind(self, position: int, call: Call) -> Work:
+        if call.kernel is PYTHON_FUNCTION:
+            return partial(_apply_on_host, call, self._plan, self._arena, self._flights)
+        launches = Launches(self._device, self._address, position)
+        BINDERS[call.kernel](launches, call)
+        return partial(_in_turn, launches.queue)
+
+    def load_batch(self, fill: Fill) -> None:
+        self._flights.land_all()
+        self._stage_batch(fill)()
+        self._device.wait()
+
+    def run(self, start: int = 0, stop: int | None = None) -> None:
+        self._flights.land_all()
+        work = self._queue_step if (start, stop) == (0, None) else partial(_in_turn, self._work[start:stop])
+        self._flights.wait(self._flights.start(self._calls, work))
+
+    def timed_run(self) -> list[float]:
+        marks = []
+
+        def work() -> None:
+            marks.append(self._device.mark(timed=True))
+            for piece in self._work:
+                piece()
+                marks.append(self._device.mark(timed=True))
+
+        self._flights.land_all()
+        self._flights.wait(self._flights.start(self._calls, work))
+        return [self._device.seconds_between(*pair) for pair in pairwise(marks)]
+
+    def results(self) -> Mapping[str, Array]:
+        results, offsets = self._plan.program.results, self._plan.offsets
+        return {name: self._arena.copy_of(tensor, offsets[tensor.storage]) for name, tensor in results.items()}
+
+    def submit(self, fill: Fill) -> Callable[[], float]:
+        work = partial(_in_turn, [self._stage_batch(fill), self._queue_step])
+        flight = self._flights.start(self._calls, work, self._address(self._plan.program.results["loss"]))
+        return partial(self._flights.wait, flight)
+
+    def _stage_batch(self, fill: Fill) -> Work:
+        """Fill pinned memory now. The result queues the copies, which follow the step before on the stream."""
+        batch = self._plan.program.batch
+        sizes = [span(tensor)[1] for tensor in batch]
+        starts = list(accumulate(map(aligned, sizes), initial=0))
+        memory = self._flights.batch_memory(starts.pop())
+        pieces = [(t, memory[start : start + size]) for t, start, size in zip(batch, starts, sizes, strict=True)]
+        fill([as_array(tensor, piece) for tensor, piece in pieces])
+        return partial(_in_turn, [partial(self._device.upload, self._address(t), piece) for t, piece in pieces])
+
+    def _queue_step(self) -> None:
+        """The first run is plain: it loads kernels and cuBLAS's code, and may be the only one."""
+        self._whole_runs += 1
+        if self._whole_runs == 2:
+            try:
+                self._whole_step = self._captured()
+            except RuntimeError as error:
+                warn(f"the step could not be captured as a CUDA graph ({error}); launching its kernels one by one")
+        _in_turn(self._whole_step)
+
+    def _captured(self) -> list[Work]:
+        """A graph for each stretch of calls between those that run on the host."""
+        step: list[Work] = []
+        pairs = zip(self._calls, self._work, strict=True)
+        for on_host, stretch in groupby(pairs, key=lambda pair: pair[0].kernel is PYTHON_FUNCTION):
+            pieces = [piece for _, piece in stretch]
+            step += pieces if on_host else [self._device.capture(partial(_in_turn, pieces))]
+        return step
+
+
+def _apply_on_host(call: Call, plan: Plan, arena: DeviceArena, flights: Flights) -> None:
+    """A user's activation. After a failed check its inputs mean nothing, and it is not called."""
+    from nntrainer_py.backends.numpy.elementwise import python_function
+
+    if flights.is_stopped():
+        return
+    inputs = {name: arena.copy_of(tensor, plan.offsets[tensor.storage]) for name, tensor in call.inputs.items()}
+    written = call.outputs["y"]
+    with arena.writing(written, plan.offsets[written.storage]) as y, np.errstate(all="ignore"):
+        python_function(y, inputs["x"], inputs.get("gate"), call.attributes["registered"])
