@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from nntrainer_py.errors import (
     BackendError,
+    BudgetError,
     ConfigError,
     DataError,
     Error,
@@ -16,8 +17,8 @@ from nntrainer_py.errors import (
 __version__ = "0.1.0"
 
 __all__ = [
-    "BackendError", "ConfigError", "DataError", "Error", "Key", "Layer", "Loss", "Model", "ModelSpec", "Notice",
-    "Optimizer", "TrainingError", "WeightsError",
+    "BackendError", "BudgetError", "ConfigError", "DataError", "Error", "Key", "Layer", "Loss", "Model", "ModelSpec",
+    "Notice", "Optimizer", "TrainingError", "WeightsError",
     "extend", "load", "ops", "register_activation", "register_layer", "register_optimizer",
 ]  # fmt: skip
 

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -204,27 +204,27 @@ class Model:
 
     def predict(self, inputs: Any) -> Array | list[Array]:
         """The outputs for any number of samples, without the leading axes of size 1 after the batch."""
-        batches = list(self._predictions(inputs))
+        with self._exclusive(), self._open_inputs(inputs) as dataset:
+            batches = list(self._predictions(dataset))
         if not batches:
             raise DataError("the data has no samples")
         outputs = [np.concatenate(parts) for parts in zip(*batches, strict=True)]
         return outputs[0] if len(outputs) == 1 else outputs
 
-    def _predictions(self, inputs: Any) -> Generator[list[Array], None, None]:
+    def _predictions(self, dataset: Dataset) -> Iterator[list[Array]]:
         """A batch at a time."""
-        with self._exclusive(), self._open_inputs(inputs) as dataset:
-            self._engine.expect(steps_over(dataset, Mode.PREDICT, self.batch_size))
-            for batch in dataset.batches(self.batch_size):
-                results = self._engine.run(Step(Mode.PREDICT, batch.size), batch.write)
-                yield [_without_leading_ones(output.copy()) for output in results.values()]
+        self._engine.expect(steps_over(dataset, Mode.PREDICT, self.batch_size))
+        for batch in dataset.batches(self.batch_size):
+            results = self._engine.run(Step(Mode.PREDICT, batch.size), batch.write)
+            yield [_without_leading_ones(output.copy()) for output in results.values()]
 
     def load_weights(self, path: Path) -> None:
-        """Read a `.bin`. The optimizer starts afresh, unless the config says `continue_train`."""
+        """Read a `.bin` or a `.safetensors`. The optimizer starts afresh, unless the config says `continue_train`."""
         with self._exclusive():
             self._take_notes(read_weights(os.fspath(path), self._engine, self._settings.continue_train))
 
     def save_weights(self, path: Path, *, optimizer_state: bool = True, trainable_only: bool = False) -> None:
-        """Write a `.bin`, atomically: the weights, Adam's moments unless left out, and the counters."""
+        """Write a `.bin` or a `.safetensors`, atomically. Only the latter can hold just what trains."""
         with self._exclusive():
             notes = Notes(self._run.epochs, self.class_names)
             write_weights(os.fspath(path), self._engine, notes, optimizer_state, trainable_only)

@@ -11,11 +11,14 @@ from nntrainer_py.config.document import extension_of
 from nntrainer_py.config.paths import CURRENT_FOLDER, absolute, find_all
 from nntrainer_py.config.spec import Section, Value
 from nntrainer_py.config.spelling import DATA_SECTIONS
+from nntrainer_py.data.picture_folders import PICTURE_SUFFIXES
+from nntrainer_py.data.settings import AUGMENTATION_KEYS, PICTURE_KEYS
 from nntrainer_py.errors import ConfigError, DataError, Error, Place, warn
 from nntrainer_py.model import Model, load
 
 _DATA_FLAGS = {"train_data": "train_set", "valid_data": "valid_set", "data": "test_set"}
-_FORMAT_KEYS = ("format", "header", "delimiter", "decimal", "label_column", "ignore_columns")
+_FORMAT_KEYS = ("format", "header", "delimiter", "decimal", "label_column", "ignore_columns", *PICTURE_KEYS)
+_OWN_KEYS = ("arrays", *AUGMENTATION_KEYS)  # these tell one set from another, so they do not pass between sections
 _MAY_NAME_CLASSES = (".csv", ".tsv", ".txt", ".npy", ".npz")
 
 
@@ -61,7 +64,7 @@ def open_trained_model(args: Namespace, spec: ModelSpec) -> Model:
     elif model._graph.saved_weights():
         missing = f"{saved} does not exist" if saved else "the config has no save_path"
         warn(f"the weights are untrained, since {missing}; give --weights")
-    # A .bin holds no names. The training data may be absent from the device, which only leaves classes numbered.
+    # For weights that came without names. If the training data is absent, the classes are only numbered.
     training = spec.data.get("train_set")
     if training and any(extension_of(path) in _MAY_NAME_CLASSES for path in data_files(training)):
         with suppress(DataError):
@@ -86,14 +89,18 @@ def _place(name: str) -> Place:
     return Place(f"--{name.replace('_', '-')}")
 
 
+def _kind_of(path: str) -> str:
+    """The extension, and none for pictures and folders of them."""
+    return "" if os.path.isdir(path) or extension_of(path) in PICTURE_SUFFIXES else extension_of(path)
+
+
 def _data_section(spec: ModelSpec, name: str, path: Value) -> Section:
     """A file given by flag is read like the config's nearest data set in a file of that kind."""
-    kind = extension_of(split_paths(path.text)[0])
+    kind = _kind_of(split_paths(path.text)[0])
     values: dict[str, Value] = {}
     for other in sorted(spec.data.values(), key=lambda s: (s.name != name, -DATA_SECTIONS.index(s.name))):
-        if (files := data_files(other)) and extension_of(files[0]) == kind:
-            # The arrays of an .npz tell one set from another, so they do not pass between sections.
-            kept = (*_FORMAT_KEYS, "arrays") if other.name == name else _FORMAT_KEYS
+        if (files := data_files(other)) and _kind_of(files[0]) == kind:
+            kept = (*_FORMAT_KEYS, *_OWN_KEYS) if other.name == name else _FORMAT_KEYS
             values = {key: value for key, value in other.values.items() if key in kept}
             break
     if name in spec.data:

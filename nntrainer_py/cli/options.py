@@ -13,7 +13,7 @@ SWITCHES = {
 
 
 def add_config(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a config: .ini, .yaml or .yml")
+    parser.add_argument("model", metavar="MODEL", help="a config (.ini, .yaml or .yml), or an .onnx file")
     group = parser.add_argument_group("the config")
     group.add_argument(
         "--set",
@@ -44,7 +44,7 @@ def add_engine(parser: ArgumentParser) -> None:
 
 
 def add_trained_weights(parser: ArgumentParser) -> None:
-    parser.add_argument("--weights", metavar="FILE", help="a .bin (default: the config's save_path)")
+    parser.add_argument("--weights", metavar="FILE", help="a .bin or .safetensors (default: the config's save_path)")
 
 
 def add_json(parser: ArgumentParser, what: str = "one JSON object") -> None:

@@ -2,7 +2,6 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from contextlib import closing
 
 from nntrainer_py.cli import options
 from nntrainer_py.cli.loading import open_trained_model, read_config, refuse_to_overwrite
@@ -35,12 +34,14 @@ def run(args: Namespace) -> None:
     if args.output:
         refuse_to_overwrite(args.output, args, spec)
     model = open_trained_model(args, spec)
-    with closing(model._predictions(spec.data["test_set"])) as batches:
+    with model._open_inputs(spec.data["test_set"]) as dataset:
+        batches = model._predictions(dataset)
+        lines = csv_pieces(batches, model, dataset.sample_names)
         if not args.output:
-            sys.stdout.writelines(csv_pieces(batches, model))
+            sys.stdout.writelines(lines)
         elif extension_of(args.output) == ".csv":
             with atomic_write(args.output, Error) as file:
-                file.writelines(piece.encode(errors="replace") for piece in csv_pieces(batches, model))
+                file.writelines(piece.encode(errors="replace") for piece in lines)
         else:
             paths = npy_paths(args.output, len(model._graph.outputs))
             for path in paths:

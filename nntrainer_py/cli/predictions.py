@@ -20,11 +20,12 @@ _NPY_HEADER_BYTES = 128  # room for any shape of four axes, so that it can be fi
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 
 
-def csv_pieces(batches: Batches, model: Model) -> Iterator[str]:
-    """A header, then a line for each sample: a classifier's best class, and every output's values."""
+def csv_pieces(batches: Batches, model: Model, files: Sequence[str] | None) -> Iterator[str]:
+    """A header, then a line for each sample: its file if it is one, a classifier's best class, and all values."""
     classes = _classes(model)
     cells = [text_cell(name) for name in classes]
-    header = ",".join(map(text_cell, _headings(model, classes))) + "\n"
+    header = ("file," if files else "") + ",".join(map(text_cell, _headings(model, classes))) + "\n"
+    prefixes = (f"{text_cell(file)}," for file in files or ())
     for outputs in batches:
         yield header  # only now, so that data that cannot be read prints nothing
         header = ""
@@ -32,7 +33,8 @@ def csv_pieces(batches: Batches, model: Model) -> Iterator[str]:
             scores = sample[0].ravel()
             best = [cells[int(scores[0] > 0.5 if len(scores) == 1 else scores.argmax())]] if classes else []
             # str gives the fewest digits that read back as the same float32.
-            yield ",".join([*best, *(str(value) for output in sample for value in output.flat)]) + "\n"
+            values = (str(value) for output in sample for value in output.flat)
+            yield next(prefixes, "") + ",".join([*best, *values]) + "\n"
 
 
 def text_cell(text: str) -> str:

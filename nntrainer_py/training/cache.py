@@ -118,7 +118,7 @@ def open_caches(
 
 
 def _obstacle(engine: Engine, datasets: list[Dataset], epochs: int, wanted: bool) -> str | None:
-    if any(dataset.size is None or getattr(dataset, "augments", False) for dataset in datasets):
+    if not all(dataset.size and dataset.deterministic for dataset in datasets):
         return "a generator's or augmented samples may differ from epoch to epoch"
     if not wanted and epochs < 2:
         return "nothing would be read twice"

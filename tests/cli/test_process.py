@@ -101,3 +101,24 @@ def test_large_modules_stay_out(line):
         pytest.skip("numpy itself imports them")
     assert status == 0 and "argparse" in imported
     assert not imported & {"numpy.random", "numpy.ma", "yaml"}
+
+
+def test_the_package_and_its_command_are_imported_without_numpy():
+    code = """if True:
+        import sys, nntrainer_py as nn, nntrainer_py.cli
+        assert "numpy" not in sys.modules and set(nn.__all__) <= set(dir(nn)) and not hasattr(nn, "absent")
+        from nntrainer_py import *
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_ctrl_c_while_numpy_is_imported():
+    code = """if True:
+        import signal, sys
+        from nntrainer_py.cli import main
+        pending = ["numpy.linalg"]
+        sys.addaudithook(lambda e, a: e == "import" and a[0] in pending and pending.pop() and signal.raise_signal(2))
+        sys.exit(main(["summary", "model.ini"]))
+    """
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (130, "interrupted\n")

@@ -67,3 +67,22 @@ def test_both_forms_of_the_digits_config_learn_the_same(command, backend):
 def test_the_digits_reach_98_percent(command):
     records = command("train --save digits.bin --json --backend native", ROOT / "configs" / "digits.ini").objects
     assert records[-1]["valid_accuracy"] >= 0.98
+
+
+def test_resume_runs_only_what_is_left(command):
+    line = "train model.ini --save run.bin --resume --json --checkpoint-steps 2 --metrics-log log.csv"
+    assert [record["epoch"] for record in command(f"{line} --epochs 2").objects] == [1, 2]
+    assert [record["epoch"] for record in command(line).objects] == [3]
+    assert "raise --epochs" in command(line).err
+    command("train model.ini --save whole.bin")
+    assert Path("run.bin").read_bytes() == Path("whole.bin").read_bytes()
+    assert len(Path("log.csv").read_text().splitlines()) == 4
+
+
+def test_patience_says_why_the_run_ended(command):
+    result = command("train model.ini --epochs 9 --patience 2 --no-shuffle --set optimizer.learning_rate=0")
+    assert "epoch 1 was not bettered in 2 more" in result.out and "trained 3 epochs" in result.out
+
+
+def test_the_metrics_log_cannot_replace_the_data(mistake):
+    assert "one of the command's inputs" in mistake("train model.ini --metrics-log train.csv")
