@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -138,3 +139,50 @@ def test_ten_times_the_data_takes_no_more_memory_than_its_index():
         code = "m = model(validation_split=0.1); m.batch_size = 64; m.fit(sys.argv[1]); print(peak_resident_bytes())"
         peaks.append(measure(code, f"{count}.npz"))
     assert peaks[1] - peaks[0] < 4 * 400_000 + (512 << 10)
+
+
+TRANSFER = """\
+[Model]
+loss = cross
+batch_size = 32
+epochs = 2
+save_path = run.bin
+cache_dir = .
+[Optimizer]
+type = adam
+[train_set]
+path = data.npz
+[frozen]
+type = conv2d
+input_shape = 3:32:32
+filters = 96
+kernel_size = 3,3
+activation = relu
+trainable = false
+[pool]
+type = pooling2d
+pooling = max
+pool_size = 10,10
+stride = 10,10
+flatten = true
+""" + "".join(f"[dense{i}]\ntype = fully_connected\nunit = {units}\n" for i, units in enumerate([600] * 6 + [3]))
+
+
+@pytest.mark.slow
+def test_the_cache_and_checkpoints_hold_a_budget_that_needs_swapping():
+    Path("model.ini").write_text(TRANSFER + "activation = softmax\n")
+    x = np.sin(np.arange(70 * 3 * 32 * 32, dtype="f4") ** 2).reshape(70, 3, 32, 32)
+    np.savez("data.npz", x=x, y=np.arange(70) % 3)
+
+    def train(*flags):
+        command = [*TRAIN[:4], "model.ini", *TRAIN[5:], "--resume", *flags]
+        result = subprocess.run(command, capture_output=True, text=True)
+        return [json.loads(line) for line in result.stdout.splitlines()], result.stderr
+
+    whole, _ = train("--save", "whole.bin")
+    budget = int(re.search(r"would do is (\d+)MiB", train("--budget", "1MiB", "--swap-dir", ".")[1])[1]) << 20
+    assert budget < whole[-1]["peak_rss_bytes"] - (10 << 20)
+    for epoch in (1, 2):
+        (record,), err = train("--budget", str(budget), "--swap-dir", ".", "--epochs", str(epoch))
+        assert record["peak_rss_bytes"] <= budget and "in each step" in err
+        assert record["loss"] == pytest.approx(whole[epoch - 1]["loss"], rel=1e-3)
