@@ -1,7 +1,7 @@
 """Data sets, and the kind whose samples can be read in any order."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -17,6 +17,9 @@ class Dataset(ABC):
     size: int | None  # None for a generator
     class_names: tuple[str, ...] | None
     has_labels: bool
+    deterministic: bool  # whether each sample is the same in every epoch
+    working_bytes = 0  # what reading one sample may take, where that is more than a piece
+    sample_names: Sequence[str] | None = None  # in the unshuffled order, where each sample is a file
 
     @abstractmethod
     def batches(self, batch_size: int, shuffle_key: int | None = None, start: int = 0) -> Iterator[Batch]:
@@ -45,6 +48,7 @@ class StoredDataset(Dataset):
         labels = columns[len(schema.inputs) :]
         self.size = common_count(columns) if subset is None else len(subset)
         self.has_labels = bool(labels)
+        self.deterministic = True
         self.class_names = next((label.class_names for label in labels if label.class_names), schema.class_names)
         self._columns = columns
         self._schema = schema
@@ -52,11 +56,15 @@ class StoredDataset(Dataset):
         self._indexed = tuple(label.indexed for label in labels)
 
     def batches(self, batch_size: int, shuffle_key: int | None = None, start: int = 0) -> Iterator[Batch]:
+        columns = self._columns_for(shuffle_key)
         block = batch_size * (BLOCK // batch_size or 1)
         for first in range(start, self.size, block):
             rows = self._rows(first, min(first + block, self.size), shuffle_key)
             for at in range(0, len(rows), batch_size):
-                yield Batch([(self._columns, rows[at : at + batch_size])], self._indexed)
+                yield Batch([(columns, rows[at : at + batch_size])], self._indexed)
+
+    def _columns_for(self, shuffle_key: int | None) -> list[Column]:
+        return self._columns
 
     def _rows(self, start: int, stop: int, shuffle_key: int | None) -> Rows:
         if shuffle_key is None:
@@ -80,8 +88,10 @@ class StoredDataset(Dataset):
             for side, chosen in enumerate((rows[~is_held], rows[is_held])):
                 subsets[side][filled[side] : filled[side] + len(chosen)] = chosen
                 filled[side] += len(chosen)
-        rest, held_out = (StoredDataset(self._columns, self._schema, subset) for subset in subsets)
-        return rest, held_out
+        return self._part(subsets[0], held_out=False), self._part(subsets[1], held_out=True)
+
+    def _part(self, subset: Array, held_out: bool) -> Dataset:
+        return StoredDataset(self._columns, self._schema, subset)
 
     def close(self) -> None:
         if self._subset is None:  # the parts of a split only borrow the files

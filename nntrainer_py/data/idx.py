@@ -48,7 +48,7 @@ def _read_gzipped(file: File) -> Samples:
 def _header(stream: Readable, place: Place) -> tuple[Shape, np.dtype[Any]]:
     magic = stream.read(4)
     if not has_idx_magic(magic):
-        raise DataError("this is not an IDX file; other formats must be unpacked from gzip first", place)
+        raise DataError("this is not an IDX file; formats other than .csv.gz must be unpacked from gzip first", place)
     lengths = stream.read(4 * magic[3])
     if len(lengths) < 4 * magic[3]:
         raise DataError("the file ends inside its IDX header", place)

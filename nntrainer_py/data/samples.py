@@ -14,7 +14,7 @@ from nntrainer_py.data.storage import PIECE_BYTES, File
 Array = NDArray[Any]
 Rows = range | NDArray[np.integer[Any]]  # which samples; a range has step 1
 
-# From this size on, a system call per sample straight into the buffer beats gathering and copying.
+# From this size on, moving each sample straight into the buffer beats gathering and copying.
 _DIRECT_BYTES = 1 << 14
 # A field that takes no more than this in all is read once and kept: labels, mostly.
 KEPT_BYTES = 1 << 19
@@ -54,6 +54,13 @@ class ArraySamples(Samples):
 
     def take(self, rows: Rows) -> Array:
         return self._array[rows.start : rows.stop] if isinstance(rows, range) else self._array[rows]
+
+    def copy(self, rows: Rows, out: Array) -> None:
+        if isinstance(rows, range) or out[0].nbytes < _DIRECT_BYTES:
+            super().copy(rows, out)
+        else:
+            for row, sample in zip(rows.tolist(), out, strict=True):
+                sample[...] = self._array[row].reshape(sample.shape)
 
 
 class FileSamples(Samples):

@@ -3,6 +3,7 @@
 from nntrainer_py.config.keys import (
     BOOLEAN,
     COUNT,
+    FRACTION,
     PATH,
     TEXT,
     Configurable,
@@ -10,16 +11,23 @@ from nntrainer_py.config.keys import (
     choice,
     list_of,
     lookup_type,
+    real,
 )
 from nntrainer_py.config.spec import Section
 
 DELIMITERS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
+AUGMENTATION_KEYS = ("random_flip", "random_crop", "random_brightness")
+PICTURE_KEYS = ("resize", "center_crop", "max_pixels")
+
+_SHARE = real("a number from 0.01 to 1", lambda value: 0.01 <= value <= 1)
 
 
 class DataSettings(Configurable):
     """Where a set's samples are, and how to read them where the files leave that open."""
 
-    path = Key(PATH, "The data file; or several, with commas between them: the inputs, then the labels.")
+    path = Key(
+        PATH, "A data file or a folder of pictures; or files with commas between them: the inputs, then the labels."
+    )
     labels = Key(PATH, "The labels' file, or one file for each label, if `path` has only inputs.", None)
     format = Key(choice("raw", "npy", "npz", "idx", "csv"), "Overrides the format that is detected.", None)
     has_labels = Key(BOOLEAN, "Raw files: whether labels follow the inputs, where they are optional.", None)
@@ -34,8 +42,25 @@ class DataSettings(Configurable):
         None,
     )
     ignore_columns = Key(list_of(TEXT), "CSV: columns to leave out, by name or by number.", None)
+    resize = Key(
+        choice("crop", "stretch"),
+        "Pictures: `crop` keeps their proportions and cuts off what does not fit; `stretch` keeps everything.",
+        "crop",
+    )
+    center_crop = Key(_SHARE, "Pictures: the share of each side to keep. 0.875 is like 224 out of 256.", "1")
+    max_pixels = Key(COUNT, "Pictures: the most pixels that decoding one may hold.", "4194304")
+    random_flip = Key(
+        choice("none", "horizontal", "vertical", "horizontal_and_vertical"),
+        "Pictures, in training: mirror half of them in each of these directions.",
+        "none",
+    )
+    random_crop = Key(_SHARE, "Pictures, in training: show a random part, of at least this share of the area.", None)
+    random_brightness = Key(FRACTION, "Pictures, in training: multiply by 1 plus or minus up to this.", "0")
     buffer_size = Key(COUNT, "Accepted for nntrainer's sake; batches are read when they are needed.", "1")
 
     def __init__(self, section: Section) -> None:
         lookup_type(section, {"file": None}, "data", default="file")
         super().__init__(section)
+        for key in filter(self.given, AUGMENTATION_KEYS):
+            if section.name != "train_set":
+                raise self.error(f"{key} belongs in [train_set]; other sets are never augmented", key)

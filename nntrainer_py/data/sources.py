@@ -12,13 +12,14 @@ from nntrainer_py.data.column import Column
 from nntrainer_py.data.dataset import Dataset, StoredDataset
 from nntrainer_py.data.idx import GZIP_MAGIC, has_idx_magic, labels_beside, read_idx
 from nntrainer_py.data.npy import NPY_MAGIC, read_npy
+from nntrainer_py.data.picture_folders import JPEG_MAGIC, PICTURE_SUFFIXES, PNG_MAGIC, open_pictures
 from nntrainer_py.data.raw import read_raw
 from nntrainer_py.data.request import Request
 from nntrainer_py.data.schema import Schema
-from nntrainer_py.data.settings import DataSettings
+from nntrainer_py.data.settings import AUGMENTATION_KEYS, PICTURE_KEYS, DataSettings
 from nntrainer_py.data.storage import Cursor, File, open_file
 from nntrainer_py.data.stream import StreamedDataset
-from nntrainer_py.errors import DataError, Place
+from nntrainer_py.errors import DataError, Place, warn
 
 _BY_SUFFIX = {".npy": "npy", ".npz": "npz", ".csv": "csv", ".tsv": "csv", ".txt": "csv", ".idx": "idx"}
 _RAW_SUFFIXES = (".dat", ".raw", ".bin", ".f32")
@@ -31,7 +32,7 @@ def open_dataset(source: object, schema: Schema, labels_optional: bool = False) 
         source = Section("data", {"path": Value(path, Place(path))}, Place(path))
     if isinstance(source, Section):
         request = Request(schema.inputs, schema.labels, labels_optional, schema.class_names, DataSettings(source))
-        return StoredDataset(_read_files(request), schema)
+        return _open_files(request, schema)
     if _is_arrays(source, labels_optional):
         inputs, labels = inputs_and_labels(source, schema, labels_optional)
         return StoredDataset(array_columns(inputs, labels, schema, whole_set=True), schema)
@@ -51,6 +52,19 @@ def _paths(text: str | None) -> list[str]:
     if text is None:
         return []
     return [text] if os.path.exists(text) else list(split_paths(text))
+
+
+def _open_files(request: Request, schema: Schema) -> Dataset:
+    settings = request.settings
+    path = settings.path
+    if os.path.isdir(path) or (os.path.isfile(path) and path.lower().endswith(PICTURE_SUFFIXES)):
+        if settings.labels:
+            raise settings.error("pictures take their labels from their folders, so labels has no use", "labels")
+        return open_pictures(path, request, schema)
+    columns = _read_files(request)
+    for key in filter(settings.given, AUGMENTATION_KEYS + PICTURE_KEYS):
+        warn(f"{key} is for pictures, and does nothing to {path}", settings.place(key))
+    return StoredDataset(columns, schema)
 
 
 def _read_files(request: Request) -> list[Column]:
@@ -111,12 +125,16 @@ def _detect_format(path: str, file: File) -> str:
         return "npy"
     if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return "npz"
+    if head.startswith(GZIP_MAGIC) and suffix == ".gz":
+        return "csv" if _BY_SUFFIX.get(os.path.splitext(path[: -len(suffix)])[1].lower()) == "csv" else "idx"
     # Rows of digits would pass for valid floats, so text is looked for whatever the file is called.
     is_text = re.fullmatch(rb"[\t\r -~]*\n[\t\r\n -~]*", head) is not None
     if suffix in _RAW_SUFFIXES:  # raw floats can begin like IDX or gzip by chance
         return "csv" if is_text else "raw"
     if head.startswith(GZIP_MAGIC) or has_idx_magic(head):
         return "idx"
+    if head.startswith((JPEG_MAGIC, PNG_MAGIC)):
+        raise DataError("this is a picture; name one .jpg or .png file alone, or a folder of them", file.place)
     if suffix in _BY_SUFFIX or is_text:
         return _BY_SUFFIX.get(suffix, "csv")
     raise DataError(

@@ -22,6 +22,7 @@ class StreamedDataset(Dataset):
 
     def __init__(self, source: Stream, schema: Schema, labels_optional: bool) -> None:
         self.size = None
+        self.deterministic = False
         self.class_names = schema.class_names
         self._source = source
         self._schema = schema

@@ -16,8 +16,8 @@ from nntrainer_py.data.samples import FileSamples, RecodedSamples, Samples
 from nntrainer_py.data.schema import Field
 from nntrainer_py.data.settings import DataSettings
 from nntrainer_py.data.storage import PIECE_BYTES, Spool
+from nntrainer_py.data.table_text import open_table
 from nntrainer_py.errors import DataError, Place, suggestion
-from nntrainer_py.text import open_text
 
 # A first column under one of these is left out. One called "index" might be an input, if the count says so.
 _ROW_NUMBER_HEADINGS = ("", "unnamed: 0", "id")
@@ -34,7 +34,7 @@ class Assignment(NamedTuple):
 
 
 def read_table(path: str, request: Request) -> list[Column]:
-    with open_text(path, DataError) as text:
+    with open_table(path) as text:
         dialect = detect_dialect(text, request.settings, path)
         assignments = _assign(dialect, request, path)
         # Semicolons are the sign of a language in which 1.500 may be fifteen hundred.
@@ -58,7 +58,7 @@ def _decimal_mark(settings: DataSettings, assignments: list[Assignment], dialect
     if settings.decimal:
         return "." if settings.decimal == "point" else ","
     used = [column for assignment in assignments for column in assignment.columns]
-    with open_text(path, DataError) as text:
+    with open_table(path) as text:
         rows = _whole_rows(sample_rows(text, dialect, path), dialect, path)
         return find_decimal_mark([row.cells[column] for column in used] for row in rows)
 
@@ -87,10 +87,13 @@ def _assign(dialect: Dialect, request: Request, path: str) -> list[Assignment]:
     settings = request.settings
     # The column keys are about the file with the inputs, not a separate one with labels.
     ignored = _columns_named(settings, "ignore_columns", dialect) if request.inputs else []
-    chosen = _columns_named(settings, "label_column", dialect) if request.inputs and request.labels else []
-    free = [column for column in range(dialect.margin, dialect.width) if column not in ignored + chosen]
+    free = [column for column in range(dialect.margin, dialect.width) if column not in ignored]
     headings = dict(enumerate(map(spelling_key, dialect.header)))
     input_width = sum(math.prod(field.shape) for field in request.inputs)
+    chosen = []
+    if request.inputs and request.labels and not _lacks_labels(request, [headings.get(c) for c in free], input_width):
+        chosen = _columns_named(settings, "label_column", dialect)
+        free = [column for column in free if column not in chosen]
     # Whether the labels are class indices, by the number of columns that they then take.
     forms = {
         sum(math.prod(field.stored_shape(indexed)) for field in request.labels): indexed for indexed in (True, False)
@@ -117,6 +120,14 @@ def _assign(dialect: Dialect, request: Request, path: str) -> list[Assignment]:
         assignments.append(Assignment(field, columns[:width], as_indices, number >= len(request.inputs)))
         columns = columns[width:]
     return assignments
+
+
+def _lacks_labels(request: Request, headings: list[str | None], input_width: int) -> bool:
+    """Whether a table to predict on holds the inputs alone, so that `label_column` has nothing to point at."""
+    if not request.labels_optional or any(spelling_key(n) in headings for n in request.settings.label_column or ()):
+        return False
+    numbered = bool(headings) and headings[0] in (*_ROW_NUMBER_HEADINGS, "index")
+    return len(headings) in (input_width, input_width + numbered)
 
 
 def _misfit(found: int, input_width: int, forms: dict[int, bool], besides: str = "") -> str:

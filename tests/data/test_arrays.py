@@ -1,3 +1,4 @@
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -112,3 +113,18 @@ def test_labels_are_required_unless_optional(schema):
         open_dataset(X, schema)
     with pytest.raises(DataError, match="not int"):
         open_dataset(3, schema)
+
+
+def test_large_shuffled_samples_go_straight_into_the_buffer():
+    schema = Schema((Field("in", (3, 100, 300)),), ())
+    x = np.arange(4 * 90_000, dtype=np.float32).reshape(4, 3, 100, 300)
+    (batch,) = open_dataset(x, schema, labels_optional=True).batches(4, shuffle_key=1)
+    channels_last = np.empty((4, 100, 300, 3), np.float32).transpose(0, 3, 1, 2)
+    tracemalloc.start()
+    batch.write([channels_last])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    order = (channels_last[:, 0, 0, 0] / 90_000).astype(int)
+    assert order.tolist() != sorted(order) == [0, 1, 2, 3]
+    assert np.array_equal(channels_last, x[order])
+    assert peak < x[0].nbytes

@@ -112,7 +112,7 @@ def test_damaged_files_raise_only_our_errors(tmp_path, schema, read_all, kind):
         ({"images.gz": gzip.compress(idx(X))[:-6]}, "damaged or cut short"),
         ({"images.gz": gzip.compress(idx(X) + bytes(10**6))}, "more follow"),
         ({"images.gz": gzip.compress(b"\0\0\x08\x02" + b"\xff" * 8)}, "limit of 64 GiB"),
-        ({"table.csv.gz": gzip.compress(b"1,2,3,0\n")}, "unpacked from gzip first"),
+        ({"table.gz": gzip.compress(b"1,2,3,0\n")}, "unpacked from gzip first"),
     ],
 )
 def test_mistakes_are_named(tmp_path, schema, read_all, files, message):

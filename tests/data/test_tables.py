@@ -1,3 +1,4 @@
+import gzip
 import random
 import warnings
 from dataclasses import replace
@@ -178,3 +179,30 @@ def test_the_shipped_digits(read_all):
     rows = np.hstack(read_all(open_dataset(path, schema).batches(500), schema))
     assert rows.shape == (1797, 65)
     assert_array_equal(rows, np.loadtxt(path, delimiter=",", skiprows=1))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_gzipped(tmp_path, schema, read_all, encoding):
+    path = tmp_path / "table.CSV.gz"
+    packed = gzip.compress("a;b;c;label\n1,5;2;3;1\n4;5;6;2\n".encode(encoding))
+    path.write_bytes(packed)
+    inputs, labels = read_all(open_dataset(path, schema).batches(2), schema)
+    assert (inputs.tolist(), labels.tolist()) == ([[1.5, 2, 3], [4, 5, 6]], [[1], [2]])
+    for content, message in ((packed[:-5], "cut short"), (gzip.compress(bytes(range(256))), "not text")):
+        path.write_bytes(content)
+        with pytest.raises(DataError, match=message):
+            open_dataset(path, schema)
+
+
+@pytest.mark.parametrize("label_column", ["kind", "1", "4"])
+@pytest.mark.parametrize("text", ["a,b,c\n1,2,3\n", "id,a,b,c\n7,1,2,3\n"])
+def test_a_table_to_predict_on_needs_no_label_column(tmp_path, schema, section, read_all, text, label_column):
+    (tmp_path / "new.csv").write_text(text)
+    data = open_dataset(section(path=tmp_path / "new.csv", label_column=label_column), schema, labels_optional=True)
+    assert [field.tolist() for field in read_all(data.batches(1), schema)] == [[[1, 2, 3]]]
+
+
+def test_the_label_column_never_stands_in_for_a_missing_input(tmp_path, schema, section):
+    (tmp_path / "new.csv").write_text("a,b,kind\n1,2,0\n")
+    with pytest.raises(DataError, match="the table has 3 columns"):
+        open_dataset(section(path=tmp_path / "new.csv", label_column="kind"), schema, labels_optional=True)

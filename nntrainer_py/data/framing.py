@@ -1,0 +1,62 @@
+"""Which part of a picture the model sees, and how training varies that."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from nntrainer_py.data.settings import DataSettings
+from nntrainer_py.randomness import derive_key, uniform
+
+Size = tuple[int, int]  # width and height, as Pillow has them
+
+
+class View(NamedTuple):
+    """One look at a picture. The defaults show its middle as it is."""
+
+    zoom: float = 1.0  # the share of each side that is kept
+    across: float = 0.5  # where the kept part lies: 0 at the left or top edge, 1 at the other
+    down: float = 0.5
+    mirrored: bool = False
+    upside_down: bool = False
+    brightness: float = 1.0
+
+
+@dataclass(frozen=True)
+class Framing:
+    settings: DataSettings
+
+    @property
+    def varies(self) -> bool:
+        settings = self.settings
+        return settings.random_flip != "none" or settings.random_crop is not None or settings.random_brightness > 0
+
+    @property
+    def plain(self) -> View:
+        return View(self.settings.center_crop)
+
+    @property
+    def closest(self) -> View:
+        """The view that needs the most detail."""
+        return View(min(self.settings.center_crop, math.sqrt(self.settings.random_crop or 1)))
+
+    def drawn(self, key: int, sample: int) -> View:
+        """A pure function of its arguments, so that neither batching nor resuming changes it."""
+        settings = self.settings
+        area, across, down, mirror, turn, light = uniform(derive_key(key, "view", sample), np.arange(6)).tolist()
+        view = self.plain
+        if (least := settings.random_crop) is not None:
+            view = View(math.sqrt(least + (1 - least) * area), across, down)
+        return view._replace(
+            mirrored="horizontal" in settings.random_flip and mirror < 0.5,
+            upside_down="vertical" in settings.random_flip and turn < 0.5,
+            brightness=1 + settings.random_brightness * (2 * light - 1),
+        )
+
+    def kept(self, view: View, picture: Size, target: Size) -> tuple[float, float]:
+        """The shares of the picture's width and height that fill the target."""
+        if self.settings.resize == "stretch":
+            return view.zoom, view.zoom
+        too_wide = picture[0] * target[1] / (picture[1] * target[0])
+        return view.zoom / max(too_wide, 1), view.zoom * min(too_wide, 1)
