@@ -101,8 +101,9 @@ def _create_locked(path: str) -> int:
         try:
             descriptor, is_new = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666), True
         except FileExistsError:
+            access = os.O_RDWR if os.access(path, os.W_OK) else os.O_RDONLY  # NFS locks only what is open to write
             try:
-                descriptor, is_new = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), False
+                descriptor, is_new = os.open(path, access | os.O_NOFOLLOW | os.O_NONBLOCK), False
             except FileNotFoundError:
                 continue
         with ExitStack() as closing:

@@ -11,7 +11,7 @@ from nntrainer_py.backends.base import Fill
 from nntrainer_py.compiler import Mode, Part, Step
 from nntrainer_py.data import Dataset, Schema
 from nntrainer_py.engine import Engine
-from nntrainer_py.errors import DataError, Error, TrainingError, warn
+from nntrainer_py.errors import BudgetError, DataError, Error, TrainingError, warn
 from nntrainer_py.memory.process import peak_resident_bytes
 from nntrainer_py.randomness import derive_key
 from nntrainer_py.scoring import evaluate, steps_over
@@ -176,7 +176,7 @@ class Trainer:
             self._await()
             raise explain_loss(self.engine, step, fill) from None
         except BaseException as error:
-            self._is_sound = isinstance(error, DataError)  # those come before any update
+            self._is_sound = isinstance(error, DataError | BudgetError)  # those come before any update
             raise
         counted = self._await()
         self._under_way = _Submitted(step, fill, loss)

@@ -95,11 +95,12 @@ def open_caches(
     """One for each data set, or none. `epochs` is the whole run's, so that resuming does not change the choice."""
     settings = engine.compiler.graph.settings
     wanted = bool(settings.cache_dir) or None if settings.cache_frozen is None else settings.cache_frozen
+    place = settings.place("cache_frozen" if settings.cache_frozen else "cache_dir")
     if obstacle := _obstacle(engine, datasets, epochs, bool(wanted)):
         if wanted:
-            warn(f"nothing is cached, since {obstacle}", settings.place("cache_frozen"))
+            warn(f"nothing is cached, since {obstacle}", place)
         return []
-    failure = DataError("no temporary folder lies on storage; set cache_dir", settings.place("cache_frozen"))
+    failure = DataError("no temporary folder lies on storage; set cache_dir", place)
     for folder in _folders(settings):
         with ExitStack() as files:
             try:

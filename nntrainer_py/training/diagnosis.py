@@ -16,6 +16,8 @@ from nntrainer_py.program.tensor import Purpose, Storage, Tensor
 from nntrainer_py.program.transfers import TRANSFERS
 from nntrainer_py.store import pieces
 
+_Span = tuple[str, str]  # the first and the last layer of a call, which differ where it is fused
+
 _ADVICE = "lower the learning rate, scale the inputs, or set clip_grad_by_norm"
 
 
@@ -45,12 +47,13 @@ def explain_loss(engine: Engine, step: Step, fill: Fill) -> TrainingError:
         message = f"the validation loss is not finite after step {steps}"
     if name := _first_bad_weight(engine):
         return TrainingError(f"{message}: an earlier update left {name} not finite; {_ADVICE}")
-    layer = _first_bad_layer(engine, step, fill)
-    for node in engine.compiler.graph.nodes:
-        if node.name == layer:
-            cause = f"the first layer at fault is '{node.origin}' ({node.type})"
-            return TrainingError(f"{message}: {cause}; {_ADVICE}", node.layer.place())
-    return TrainingError(f"{message}; {_ADVICE}")
+    layers = _first_bad_layers(engine, step, fill) or ()
+    nodes = [node for node in engine.compiler.graph.nodes if node.name in layers]
+    if not nodes:
+        return TrainingError(f"{message}; {_ADVICE}")
+    names = list(dict.fromkeys(f"'{node.origin}' ({node.type})" for node in nodes))
+    which = names[0] if len(names) == 1 else f"among those from {names[0]} to {names[1]}, which are computed as one"
+    return TrainingError(f"{message}: the first layer at fault is {which}; {_ADVICE}", nodes[0].layer.place())
 
 
 def _is_finite(array: Array) -> bool:
@@ -66,7 +69,7 @@ def _first_bad_weight(engine: Engine) -> str | None:
 
 
 def _forward_pass(engine: Engine, step: Step) -> tuple[Plan, Executable]:
-    """Without fusion, which would put the blame on the first of several layers; unless a budget has no room."""
+    """Without fusion, which blurs the blame; unless a budget has no room."""
     compiler, store = engine.compiler, engine.store
     program = compiler.record(step)
     forward = program.with_calls(call for call in program.calls if call.phase is Phase.FORWARD)
@@ -78,14 +81,14 @@ def _forward_pass(engine: Engine, step: Step) -> tuple[Plan, Executable]:
     return plan, engine.bind_plan(plan)
 
 
-def _first_bad_layer(engine: Engine, step: Step, fill: Fill) -> str | None:
+def _first_bad_layers(engine: Engine, step: Step, fill: Fill) -> _Span | None:
     """Blame passes from each call's inputs to its outputs, so an infinity that does no harm gets none."""
     plan, executable = _forward_pass(engine, step)
-    blamed: dict[Storage, str] = {}
+    blamed: dict[Storage, _Span] = {}
 
-    def blame_of(tensors: Iterable[Tensor]) -> str | None:
+    def blame_of(tensors: Iterable[Tensor]) -> _Span | None:
         storages = {tensor.storage for tensor in tensors}
-        return next((layer for storage, layer in blamed.items() if storage in storages), None)
+        return next((span for storage, span in blamed.items() if storage in storages), None)
 
     executable.load_batch(fill)
     for position, call in enumerate(plan.program.calls):
@@ -98,10 +101,10 @@ def _first_bad_layer(engine: Engine, step: Step, fill: Fill) -> str | None:
             return blame_of(call.inputs.values())
         for tensor in call.outputs.values():
             if not computes:
-                if layer := blame_of(call.inputs.values()):
-                    blamed[tensor.storage] = layer
+                if span := blame_of(call.inputs.values()):
+                    blamed[tensor.storage] = span
             elif tensor.storage.purpose is not Purpose.SCRATCH:
                 with engine.backend.opened(tensor, plan.offsets[tensor.storage], False) as values:
                     if not _is_finite(values):
-                        blamed[tensor.storage] = blame_of(call.inputs.values()) or call.layer
+                        blamed[tensor.storage] = blame_of(call.inputs.values()) or (call.layer, tensor.storage.layer)
     return blame_of([plan.program.results["loss"]])
