@@ -1,6 +1,6 @@
 """The Engine runs a model's steps."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from nntrainer_py.backends.base import Array, Backend, Executable, Fill, Status, StepStopped
 from nntrainer_py.backends.host import HostBackend
@@ -8,6 +8,7 @@ from nntrainer_py.compiler import Compiler, Mode, Step
 from nntrainer_py.errors import DataError, TrainingError
 from nntrainer_py.memory.plan import Plan
 from nntrainer_py.planner import Planner
+from nntrainer_py.program.program import Call
 from nntrainer_py.store import Store
 
 
@@ -32,9 +33,9 @@ class Engine:
         """Plan the steps of a run before any of them runs, so that one that does not fit is refused in time."""
         self.planner.plan_all(list(dict.fromkeys(steps)))
 
-    def predicted_peak_bytes(self) -> int:
-        """The resident memory that the process reaches with the steps planned so far."""
-        return self.planner.predicted_peak_bytes()
+    def predicted_peak_bytes(self, plans: Collection[Plan] = ()) -> int:
+        """The resident memory that the process reaches with the steps planned so far, or with these plans."""
+        return self.planner.predicted_peak_bytes(plans)
 
     def swapped_bytes_per_step(self) -> int:
         return max((plan.swapped_bytes_per_step for plan in self.planner.plans.values()), default=0)
@@ -60,13 +61,21 @@ class Engine:
 
     def run(self, step: Step, fill: Fill) -> Mapping[str, Array]:
         """Have `fill` write the batch, replay the step, and give its results, which hold until the next step."""
+        if self.poison:
+            return self.run_watched(step, fill, lambda _: None)
         executable = self.bind(step)
         try:
-            if self.poison:
-                self._run_poisoned(self.plan(step), executable, fill)
-            else:
-                executable.load_batch(fill)
-                executable.run()
+            executable.load_batch(fill)
+            executable.run()
+        except StepStopped as stopped:
+            raise self._explain(stopped) from None
+        return executable.results()
+
+    def run_watched(self, step: Step, fill: Fill, watch: Callable[[Call], None]) -> Mapping[str, Array]:
+        """Run call by call. After each, `watch` may read its outputs, and then what has died is filled with NaN."""
+        executable = self.bind(step)
+        try:
+            self._run_poisoned(self.plan(step), executable, fill, watch)
         except StepStopped as stopped:
             raise self._explain(stopped) from None
         return executable.results()
@@ -92,7 +101,7 @@ class Engine:
 
         return explained
 
-    def _run_poisoned(self, plan: Plan, executable: Executable, fill: Fill) -> None:
+    def _run_poisoned(self, plan: Plan, executable: Executable, fill: Fill, watch: Callable[[Call], None]) -> None:
         arena = self.backend.arena
         arena.poison(plan.persistent_bytes, plan.arena_bytes)
         executable.load_batch(fill)
@@ -102,8 +111,9 @@ class Engine:
             if storage not in overwritten:
                 offset = plan.offsets[storage]
                 dying.setdefault(end, []).append((offset, offset + plan.target.nbytes(storage)))
-        for position in range(len(plan.program.calls)):
+        for position, call in enumerate(plan.program.calls):
             executable.run(position, position + 1)
+            watch(call)
             for span in dying.get(position + 1, ()):
                 arena.poison(*span)
 

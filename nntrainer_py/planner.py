@@ -2,7 +2,8 @@
 
 import gc
 import os
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 
 from nntrainer_py.backends.base import Backend
 from nntrainer_py.budget.ledger import MIB, Ledger
@@ -71,15 +72,41 @@ class Planner:
             steps[0], self._compiler.search(steps[0], may_swap=self.may_swap).smallest(), steps, outside
         )
 
-    def predicted_peak_bytes(self) -> int:
-        if self._backend.target.on_device or not self.plans:
-            return peak_resident_bytes()
-        trains = any(step.mode is Mode.TRAIN for step in self.plans)
-        arena = max(plan.arena_bytes for plan in self.plans.values()) - self._idle_bytes(trains)
-        return self.ledger.outside_arena() + self._binding_bytes() + arena
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """For work between steps that takes memory of its own, such as a report.
 
-    def _binding_bytes(self) -> int:
-        return self.ledger.bytes_per_bound_call * sum(len(plan.program.calls) for plan in self.plans.values())
+        Under a budget it gets the room of a step's tensors. Afterwards the plans that it made are dropped, and so
+        is any that no longer fits beside what it left on the heap.
+        """
+        earlier, hook = set(self.plans), self._store.before_first_use
+        self._room(self._trains)
+        try:
+            yield
+        finally:
+            self._drop([step for step in self.plans if step not in earlier])
+            self._store.before_first_use = hook
+            if self.ledger.budget:
+                room = self._room(self._trains)
+                self._drop([step for step, plan in self.plans.items() if plan.arena_bytes > room])
+
+    def predicted_peak_bytes(self, others: Collection[Plan] = ()) -> int:
+        plans = others or self.plans.values()
+        if self._backend.target.on_device or not plans:
+            return peak_resident_bytes()
+        idle = 0 if others else self._idle_bytes(self._trains)
+        return self.outside_bytes(plans) + max(plan.arena_bytes for plan in plans) - idle
+
+    def outside_bytes(self, plans: Collection[Plan]) -> int:
+        """What the process takes besides the arena, once these plans, which it holds, are bound."""
+        return self.ledger.outside_arena() + self._binding_bytes(plans)
+
+    @property
+    def _trains(self) -> bool:
+        return any(step.mode is Mode.TRAIN for step in self.plans)
+
+    def _binding_bytes(self, plans: Collection[Plan]) -> int:
+        return self.ledger.bytes_per_bound_call * sum(len(plan.program.calls) for plan in plans)
 
     def _idle_bytes(self, trains: bool) -> int:
         return 0 if trains or self.may_swap else self._store.idle_bytes
@@ -89,7 +116,7 @@ class Planner:
             self._store.release_transients()
             gc.collect()
             trim_heap()
-        return self.ledger.room(self._binding_bytes()) + self._idle_bytes(trains)
+        return self.ledger.room(self._binding_bytes(self.plans.values())) + self._idle_bytes(trains)
 
     def _fit(self, step: Step, room: int) -> Plan:
         """If nothing fits, the smallest plan."""

@@ -40,6 +40,15 @@ class Ledger:
             self._outside = resident_bytes() - touched
         return self._outside + ALLOWANCE_BYTES + SWAP_ALLOWANCE_BYTES * self._swaps
 
+    def limit(self) -> int:
+        """On the whole process."""
+        return self.budget or self.room(0) + self.outside_arena()
+
+    def least_budget(self, needed: int, swaps: bool) -> int:
+        """In MiB, for `needed` bytes as this ledger counts them, and for a run that `swaps` or does not."""
+        needed += SWAP_ALLOWANCE_BYTES * (swaps - self._swaps)
+        return ceil(needed / MIB) + 2  # for rounding the room, and for another run's differences
+
     def room(self, promised: int) -> int:
         """What is left besides `promised`. Whole MiB, so that small changes in the process change no plan."""
         backend = self._backend
@@ -54,11 +63,11 @@ class Ledger:
     def refusal(self, what: str, arena_bytes: int, calls: int, outside: int) -> BudgetError:
         """`calls` counts those of all the run's plans. `outside` is what `outside_arena` gave before any planning."""
         planned = max(outside + calls * self.bytes_per_call, self.outside_arena() + calls * self.bytes_per_bound_call)
-        least = ceil((planned + arena_bytes) / MIB) + 2  # for rounding the room, and for another run's differences
+        least = self.least_budget(planned + arena_bytes, self._swaps)
         limit = (
             f"a budget of {self.budget / MIB:,.4g} MiB"
             if self.budget
-            else f"the {(self.room(0) + self.outside_arena()) / MIB:,.0f} MiB that are available"
+            else f"the {self.limit() / MIB:,.0f} MiB that are available"
         )
         remedies = "lower the batch size or freeze layers"
         if not self._swaps and not self._backend.target.on_device:

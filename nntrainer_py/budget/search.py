@@ -6,7 +6,7 @@ gives the same plan.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from nntrainer_py.passes import Optimizations, alias, schedule, simplify
 from nntrainer_py.passes.tile import tile
 from nntrainer_py.program.program import Program, Target
 from nntrainer_py.program.tensor import Storage
+from nntrainer_py.program.transfers import TRANSFERS
 
 _MOST_CALLS = 12_000
 _MOST_ROUNDS = 60
@@ -32,6 +33,8 @@ class _Candidate(NamedTuple):
     program: Program
     swapped: frozenset[Storage]
     live: NDArray[np.int64]  # the bytes alive at each call
+    tiles: int
+    computing_calls: int  # before any eviction
 
     @property
     def peak(self) -> int:
@@ -91,7 +94,7 @@ class Search:
             spare = max(room - (0 if self.may_swap else persistent_offsets(self.persistent, self.target)[1]), 0)
             program = tile(program, self.batch_size, tiles, spare // 4 // self.target.float_bytes)
         program = keep_in_file(schedule(program, self.target, self.optimizations), self.swapped)
-        return self._measure(program, self.swapped)
+        return _Candidate(program, self.swapped, self._live(program, self.swapped), tiles, _computing_calls(program))
 
     def _tilings(self, room: int) -> Iterator[tuple[int, _Candidate]]:
         """Ever more tiles, for as long as that lowers the peak. Two may not, as they must keep all gradients."""
@@ -133,18 +136,19 @@ class Search:
             result = Round(candidate.program, candidate.live, self.target, self.may_swap).run(goal, resident)
             if result is None:
                 break
-            candidate = self._measure(result[0], candidate.swapped | result[1])
+            program, swapped = result[0], candidate.swapped | result[1]
+            candidate = candidate._replace(program=program, swapped=swapped, live=self._live(program, swapped))
             lowest = min(lowest, candidate, key=lambda each: each.peak)
         return lowest
 
-    def _measure(self, program: Program, swapped: frozenset[Storage]) -> _Candidate:
+    def _live(self, program: Program, swapped: frozenset[Storage]) -> NDArray[np.int64]:
         aliased = alias(program, self.optimizations)
         lifetimes = derive_lifetimes(aliased, self.optimizations.unshared)
         transient = live_bytes(shared_buffers(aliased, lifetimes, self.target)[0])
         live = np.zeros(len(program.calls) + 1, np.int64)
         live[: len(transient)] = transient
         base = persistent_offsets([s for s in self.persistent if s not in swapped], self.target)[1]
-        return _Candidate(program, swapped, live + base)
+        return live + base
 
     def _finish(self, candidate: _Candidate, limit: int, enough: int = 0) -> Plan:
         """Half of what the limit leaves free goes to reading ahead, since packing needs slack too."""
@@ -153,4 +157,10 @@ class Search:
             room = np.maximum(limit - candidate.live, 0) // 2
             program = overlap_transfers(program, room, self.target)
         program = alias(program, self.optimizations)
-        return make_plan(program, self.persistent, self.target, self.optimizations.unshared, candidate.swapped, enough)
+        plan = make_plan(program, self.persistent, self.target, self.optimizations.unshared, candidate.swapped, enough)
+        recomputed = max(_computing_calls(program) - candidate.computing_calls, 0)
+        return replace(plan, tiles=candidate.tiles, recomputed_calls=recomputed)
+
+
+def _computing_calls(program: Program) -> int:
+    return sum(call.kernel not in TRANSFERS for call in program.calls)

@@ -1,19 +1,24 @@
 """`nntrainer-py memory`."""
 
+import os
 from argparse import ArgumentParser, Namespace
 
 from nntrainer_py.cli import options
-from nntrainer_py.cli.loading import open_model, read_config
+from nntrainer_py.cli.loading import open_model, read_config, refuse_to_overwrite
+from nntrainer_py.errors import Error, Place
+from nntrainer_py.files import atomic_write, check_writable
 
 HELP = "show the memory that training will take, without allocating it"
 EXAMPLE = """\
 nntrainer-py memory configs/digits.ini
-nntrainer-py memory configs/digits.ini --batch-size 256 --no-in-place --json"""
+nntrainer-py memory configs/digits.ini --batch-size 256 --no-in-place --json
+nntrainer-py memory model.ini --budget 128MiB --html memory.html"""
 
 
 def declare(parser: ArgumentParser) -> None:
     options.add_config(parser)
     parser.add_argument("--all", action="store_true", help="list every layer and tensor, not only the largest")
+    parser.add_argument("--html", metavar="FILE", help="also write a page that draws the arena")
     options.add_json(parser)
     options.add_engine(parser)
 
@@ -21,8 +26,17 @@ def declare(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from nntrainer_py.reports.memory_text import describe
 
-    report = open_model(args, read_config(args)).memory_report().to_dict()
+    spec = read_config(args)
+    if args.html == "":
+        raise Error("the path is empty", Place("--html"))
+    if args.html:
+        refuse_to_overwrite(args.html, args, spec)
+        check_writable(args.html, Error)
+    report = open_model(args, spec).memory_report()
+    if args.html:
+        with atomic_write(args.html, Error) as file:
+            file.write(report._page(os.path.basename(args.model)).encode(errors="replace"))
     if args.json:
-        options.print_json(report)
+        options.print_json(report.to_dict())
     else:
-        print(describe(report, complete=args.all))
+        print(describe(report.to_dict(), complete=args.all))

@@ -25,6 +25,8 @@ class Plan:
     swapped: frozenset[Storage] = frozenset()  # the persistent storages that live in the swap file instead
     swap_offsets: dict[Storage, int] = field(default_factory=dict)
     swap_bytes: int = 0
+    tiles: int = 1
+    recomputed_calls: int = 0  # those that a budget added
 
     @property
     def swapped_bytes_per_step(self) -> int:

@@ -5,56 +5,100 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from nntrainer_py.compiler import Step
 from nntrainer_py.engine import Engine
-from nntrainer_py.memory.process import resident_bytes
+from nntrainer_py.errors import BudgetError
 from nntrainer_py.passes import UNOPTIMIZED, Optimizations
-from nntrainer_py.program.tensor import Purpose, Storage
+from nntrainer_py.program.tensor import Purpose
+from nntrainer_py.reports.layout import Block, Layout, lay_out
 from nntrainer_py.reports.memory_text import describe
-from nntrainer_py.reports.prediction import predicted_peak_bytes
+from nntrainer_py.reports.remedies import Outcome, changes_to_the_run, largest_batch, outcome
 from nntrainer_py.reports.steps import usual_steps
-from nntrainer_py.reports.usage import bytes_by_layer, find_peak, planned_bytes
+
+Entry = dict[str, Any]
 
 _SWITCHES = ("in_place", "share_derivatives", "share_gradients", "recompute")
 
 
 class MemoryReport:
-    """The arena is that of the model's largest step. Figures that need further plans are computed when read."""
+    """Of the plans that the engine would run. Figures that need further plans are computed when they are read.
+
+    It raises BudgetError if a budget cannot be met. A model that has none, and is too large for this machine,
+    is reported as it would run on a larger one. No plan is kept, since plans count in a budget.
+    """
 
     def __init__(self, engine: Engine, batch_size: int) -> None:
-        self._compiler = compiler = engine.compiler
-        touched = engine.backend.arena.touched_bytes()
-        self._steps = usual_steps(compiler, batch_size)
-        self._plans = {step: compiler.plan(step) for step in self._steps}
-        self._largest = max(self._steps, key=lambda step: self._plans[step].arena_bytes)
-        self._plan = self._plans[self._largest]
-        self.arena_bytes = self._plan.arena_bytes
-        self.lower_bound_bytes = max(plan.lower_bound_bytes for plan in self._plans.values())
-        self.predicted_peak_rss_bytes = predicted_peak_bytes(resident_bytes(), touched, self.arena_bytes)
+        self._compiler, self._planner = engine.compiler, engine.planner
+        planned = {(step.mode, step.batch_size, step.part): step for step in engine.planner.plans}
+        # Where a run has shown the form of its labels, its steps are taken.
+        usual = usual_steps(engine.compiler, batch_size)
+        self._steps = [planned.get((step.mode, batch_size, step.part), step) for step in usual]
+        with self._planner.aside():
+            self._take_figures(engine)
+
+    def _take_figures(self, engine: Engine) -> None:
+        try:
+            engine.expect(self._steps)
+            plans, self._fits = [engine.plan(step) for step in self._steps], True
+        except BudgetError:
+            if self._planner.ledger.budget:
+                raise
+            plans, self._fits = [self._compiler.plan(step) for step in self._steps], False
+        self.predicted_peak_rss_bytes = engine.predicted_peak_bytes(() if self._fits else plans)
+        self.arena_bytes = max(plan.arena_bytes for plan in plans)
+        self.lower_bound_bytes = max(plan.lower_bound_bytes for plan in plans)
+        self._limit_bytes = self._planner.ledger.limit()
+        # What the process takes that would stay the same under any other plan for the first step.
+        calls = len(plans[0].program.calls)
+        self._fixed_bytes = self._planner.outside_bytes(plans) - calls * self._planner.ledger.bytes_per_call
+        self._layout = lay_out(plans[0])
 
     @cached_property
     def unoptimized_bytes(self) -> int:
         """The arena if every tensor had bytes of its own."""
-        return self._arena_with(UNOPTIMIZED)
+        with self._planner.aside():
+            return self._arena_with(UNOPTIMIZED)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Entry:
         """The whole report, as `memory --json` prints it."""
-        program = self._plan.program
-        return {
-            "arena_bytes": self.arena_bytes,
-            "lower_bound_bytes": self.lower_bound_bytes,
-            "unoptimized_bytes": self.unoptimized_bytes,
-            "predicted_peak_rss_bytes": self.predicted_peak_rss_bytes,
-            "batch_size": self._largest.batch_size,
-            "step": self._largest.mode.value,
-            "optimizations": [
-                {"name": name, "enabled": getattr(self._compiler.optimizations, name), "saved_bytes": saved}
-                for name, saved in self._savings.items()
-            ],
-            "layers": self._layers(),
-            "peak": self._peak(),
-            "aliased": [self._tensor(y) | {"overwrites": x.name} for y, x in program.aliases.items()],
-            "not_aliased": [self._tensor(y) | {"reason": reason} for y, reason in program.declined.items()],
-        }
+        layout, step = self._layout, self._steps[0]
+        with self._planner.aside():
+            return {
+                "arena_bytes": self.arena_bytes,
+                "lower_bound_bytes": self.lower_bound_bytes,
+                "unoptimized_bytes": self.unoptimized_bytes,
+                "predicted_peak_rss_bytes": self.predicted_peak_rss_bytes,
+                "batch_size": step.batch_size,
+                "step": step.mode.value,
+                "budget_bytes": self._planner.ledger.budget,
+                "limit_bytes": self._limit_bytes,
+                "fits": self._fits,
+                "tiles": layout.tiles,
+                "recomputed_calls": layout.recomputed_calls,
+                "swap": {
+                    "file_bytes": layout.swap_file_bytes,
+                    "read_bytes": layout.read_bytes,
+                    "written_bytes": layout.written_bytes,
+                },
+                "relative_time": self._relative_time(layout.seconds / step.batch_size),
+                "largest_batch_size": self._largest_batch,
+                "remedies": [dict(remedy) for remedy in self._remedies],
+                "optimizations": [
+                    {"name": name, "enabled": getattr(self._compiler.optimizations, name), "saved_bytes": saved}
+                    for name, saved in self._savings.items()
+                ],
+                "layers": self._layers(),
+                "peak": _peak(layout),
+                "aliased": [_tensor(b) | {"overwrites": b.overwrites} for b in layout.blocks if b.overwrites],
+                "not_aliased": [_tensor(b) | {"reason": b.declined} for b in layout.blocks if b.declined],
+            }
+
+    def _page(self, title: str) -> str:
+        from nntrainer_py.reports.memory_html import page
+
+        with self._planner.aside():
+            before = lay_out(self._compiler.plan(self._steps[0], UNOPTIMIZED))
+            return page(title, self.to_dict(), before, self._layout)
 
     def __str__(self) -> str:
         return describe(self.to_dict())
@@ -63,44 +107,84 @@ class MemoryReport:
         return f"<MemoryReport: an arena of {self.arena_bytes:,} bytes; print it for the details>"
 
     def _arena_with(self, optimizations: Optimizations) -> int:
-        if optimizations == self._compiler.optimizations:
-            return self.arena_bytes
+        """With no budget."""
         return max(self._compiler.plan(step, optimizations).arena_bytes for step in self._steps)
+
+    @cached_property
+    def _unlimited(self) -> Outcome:
+        return outcome(self._compiler.plan(self._steps[0]), self._steps[0])
+
+    def _relative_time(self, seconds_per_sample: float) -> float:
+        usual = self._unlimited.seconds_per_sample
+        return round(seconds_per_sample / usual, 2) if usual else 1.0
 
     @cached_property
     def _savings(self) -> dict[str, int]:
         """For each switch, the arena with it off less the arena with it on. The others stay as they are."""
+        chosen = self._compiler.optimizations
+        arena = self._arena_with(chosen)
+        savings = {}
+        for name in _SWITCHES:
+            flipped = self._arena_with(replace(chosen, **{name: not getattr(chosen, name)}))
+            savings[name] = flipped - arena if getattr(chosen, name) else arena - flipped
+        return savings
 
-        def arena(name: str, enabled: bool) -> int:
-            return self._arena_with(replace(self._compiler.optimizations, **{name: enabled}))
+    @cached_property
+    def _largest_batch(self) -> int:
+        room, per_call = self._limit_bytes - self._fixed_bytes, self._planner.ledger.bytes_per_call
+        return largest_batch(self._compiler, self._steps[0], self._unlimited, room, per_call)
 
-        return {name: arena(name, False) - arena(name, True) for name in _SWITCHES}
+    @cached_property
+    def _remedies(self) -> list[Entry]:
+        """Each is taken alone, and against the plan without a budget."""
+        ledger, step, usual = self._planner.ledger, self._steps[0], self._unlimited
+        changes = list(changes_to_the_run(self._compiler, step))
+        for name, swaps in (("budget", False), ("swap", True)):
+            if not (swaps and self._compiler.target.on_device):
+                least = self._smallest(step, swaps)
+                # A forward pass's plan grows with the training plan's, by about a quarter as many calls.
+                calls = least.calls + max(least.calls - usual.calls, 0) // 4
+                mib = ledger.least_budget(self._fixed_bytes + calls * ledger.bytes_per_call + least.arena_bytes, swaps)
+                changes.append((name, f"--budget {mib}MiB" + " --swap-dir DIR" * swaps, least))
+        return [
+            {
+                "name": name,
+                "change": change,
+                "arena_bytes": result.arena_bytes,
+                "saved_bytes": usual.arena_bytes - result.arena_bytes,
+                "relative_time": self._relative_time(result.seconds_per_sample),
+                "written_bytes": result.written_bytes,
+            }
+            for name, change, result in changes
+            if result.arena_bytes < usual.arena_bytes
+        ]
 
-    def _layers(self) -> list[dict[str, Any]]:
+    def _smallest(self, step: Step, swaps: bool) -> Outcome:
+        search = self._compiler.search(step, may_swap=swaps, bytes_per_call=self._planner.ledger.bytes_per_call)
+        return outcome(search.smallest(), step)
+
+    def _layers(self) -> list[Entry]:
         """The config's layers in execution order, each with the nodes that were generated for it."""
-        graph = self._compiler.graph
-        origins = {node.name: node.origin for node in graph.nodes}
-        totals: dict[str, Counter[Purpose]] = {origin: Counter() for origin in origins.values()}
-        for name, purposes in bytes_by_layer(self._plan, graph.state.storages()).items():
-            totals.setdefault(origins.get(name, "(step)"), Counter()).update(purposes)
-        return [{"name": name, "bytes": _by_name(purposes)} for name, purposes in totals.items()]
-
-    def _peak(self) -> dict[str, Any]:
-        call, alive = find_peak(self._plan, self._compiler.graph.state.storages())
-        purposes: Counter[Purpose] = Counter()
-        for storage, nbytes in alive.items():
-            purposes[storage.purpose] += nbytes
-        return {
-            "layer": call and call.layer,
-            "phase": call and call.phase.value,
-            "kernel": call and call.kernel.name,
-            "bytes": _by_name(purposes),
-            "tensors": [self._tensor(storage) for storage in alive],
-        }
-
-    def _tensor(self, storage: Storage) -> dict[str, Any]:
-        return {"name": storage.name, "purpose": storage.purpose.value, "bytes": planned_bytes(self._plan, storage)}
+        origins = {node.name: node.origin for node in self._compiler.graph.nodes}
+        blocks: dict[str, list[Block]] = {origin: [] for origin in origins.values()}
+        for block in self._layout.blocks:
+            if not block.overwrites:  # it asks for no bytes of its own
+                blocks.setdefault(origins.get(block.layer, "(step)"), []).append(block)
+        return [{"name": name, "bytes": _by_purpose(each)} for name, each in blocks.items()]
 
 
-def _by_name(purposes: Counter[Purpose]) -> dict[str, int]:
-    return {purpose.value: purposes[purpose] for purpose in Purpose}
+def _peak(layout: Layout) -> Entry:
+    at, alive = layout.peak()
+    call = layout.moments[at]._asdict() if at < len(layout.moments) else dict.fromkeys(("layer", "phase", "kernel"))
+    return call | {"bytes": _by_purpose(alive), "tensors": [_tensor(block) for block in alive]}
+
+
+def _tensor(block: Block) -> Entry:
+    return {"name": block.name, "purpose": block.purpose.value, "bytes": block.nbytes}
+
+
+def _by_purpose(blocks: list[Block]) -> dict[str, int]:
+    totals: Counter[Purpose] = Counter()
+    for block in blocks:
+        totals[block.purpose] += block.nbytes
+    return {purpose.value: totals[purpose] for purpose in Purpose}

@@ -9,7 +9,14 @@ Entry = dict[str, Any]
 
 _LAYER_ROWS = 20
 _TENSOR_ROWS = 6
-_STEPS = {"train": "A training step", "evaluate": "An evaluation step", "predict": "A prediction step"}
+_STEPS = {"train": "A training step", "predict": "A prediction step"}
+_COSTS = {
+    "smaller_batch": "noisier gradients",
+    "freeze": "needs pretrained weights",
+    "sgd": "may learn more slowly",
+    "budget": "the same results",
+    "swap": "the same results; writes {written} a step",
+}
 _HEADINGS = {"optimizer_state": "optimizer", "activations": "activ.", "derivatives": "deriv.", "gradients": "grad."}
 
 
@@ -22,6 +29,7 @@ def describe(report: Entry, complete: bool = False) -> str:
         _tensors("Written over an input", report["aliased"], tensors, lambda t: f"over {t['overwrites']}"),
         _tensors("Not written over an input", report["not_aliased"], tensors, lambda t: t["reason"]),
         _savings(report["optimizations"]),
+        _remedies(report["remedies"]),
         _totals(report),  # last, where a terminal leaves it in view
     ]
     return "\n\n".join(filter(None, sections))
@@ -75,6 +83,42 @@ def _savings(optimizations: list[Entry]) -> str:
     return f"What each optimization saves, given the others:\n{table(rows, '<<><')}"
 
 
+def _remedies(remedies: list[Entry]) -> str:
+    if not remedies:
+        return ""
+    rows = [["", "change", "arena", "saves", "time", ""], *(["", *remedy_cells(remedy)] for remedy in remedies)]
+    return f"To need less. Each is taken alone, and its time for a sample is an estimate:\n{table(rows, '<<>>><')}"
+
+
+def remedy_cells(remedy: Entry) -> list[str]:
+    """The change, the arena, the saving, the time and the other cost."""
+    cost = _COSTS[remedy["name"]].format(written=size(remedy["written_bytes"]))
+    saved, time = size(remedy["saved_bytes"]), f"{remedy['relative_time']:.2f}x"
+    return [remedy["change"], size(remedy["arena_bytes"]), saved, time, cost]
+
+
+def fitting(report: Entry) -> list[str]:
+    """Sentences on how the plan stands to the budget, or to the memory that is available."""
+    limit = size(report["limit_bytes"])
+    limit = f"the budget of {limit}" if report["budget_bytes"] else f"the {limit} that are available"
+    swap, means = report["swap"], []
+    if report["tiles"] > 1:
+        means.append(f"splits the batch into {report['tiles']} tiles")
+    if report["recomputed_calls"]:
+        means.append(f"repeats {counted(report['recomputed_calls'], 'call')}")
+    if swap["file_bytes"]:
+        moved = f"reads {size(swap['read_bytes'])} and writes {size(swap['written_bytes'])}"
+        means.append(f"{moved} (a swap file of {size(swap['file_bytes'])})")
+    sentences = [] if report["fits"] else [f"This does not fit in {limit}."]
+    if means:
+        sentences.append(f"To fit in {limit}, each step {', '.join(means)}.")
+        sentences.append(f"That takes an estimated {report['relative_time']:.2f} times as long.")
+    largest = report["largest_batch_size"]
+    if largest:
+        return [*sentences, f"The largest batch size that fits in {limit} at full speed is {largest:,}."]
+    return [*sentences, f"No batch size fits in {limit} at full speed."]
+
+
 def _totals(report: Entry) -> str:
     arena, bound, plain = report["arena_bytes"], report["lower_bound_bytes"], report["unoptimized_bytes"]
     rows = [
@@ -83,4 +127,8 @@ def _totals(report: Entry) -> str:
         ["", "arena", size(arena), f"{arena / bound - 1:.1%} over the lower bound"],
         ["", "predicted peak", size(report["predicted_peak_rss_bytes"]), "the whole process, Python included"],
     ]
-    return f"{_STEPS[report['step']]} at batch size {report['batch_size']}:\n{table(rows, '<<><')}"
+    return "\n".join([f"{subject(report)}:", table(rows, "<<><"), *fitting(report)])
+
+
+def subject(report: Entry) -> str:
+    return f"{_STEPS[report['step']]} at batch size {report['batch_size']}"

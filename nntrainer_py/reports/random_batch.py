@@ -18,10 +18,11 @@ _MOST_SAMPLES = 4
 class RandomBatch:
     """Holds a few samples, and repeats them to fill a batch of any size."""
 
-    def __init__(self, compiler: Compiler, step: Step, seed: int) -> None:
+    def __init__(self, compiler: Compiler, step: Step, seed: int, count: int | None = None) -> None:
+        """`count` is the number of samples to hold."""
         program, graph = compiler.record(step), compiler.graph
         limits = _index_limits(program)
-        count = max(1, min(_MOST_SAMPLES, step.batch_size // 2))
+        count = count or max(1, min(_MOST_SAMPLES, step.batch_size // 2))
         ports = graph.inputs if step.mode is Mode.PREDICT else graph.inputs + graph.labels
         self._samples: list[Array] = []
         for number, (port, tensor) in enumerate(zip(ports, program.batch, strict=True)):

@@ -1,0 +1,90 @@
+"""What a model would take if something about it were changed. Each figure comes from a real plan."""
+
+from collections.abc import Iterator
+from copy import copy, deepcopy
+from typing import Any, NamedTuple
+
+from nntrainer_py.budget.cost import seconds
+from nntrainer_py.compiler import Compiler, Mode, Step
+from nntrainer_py.config.spec import Section
+from nntrainer_py.errors import Error
+from nntrainer_py.graph import NetworkGraph
+from nntrainer_py.memory.plan import Plan
+from nntrainer_py.optimizers.rules import Sgd
+from nntrainer_py.program.state import State
+
+_MOST_PROBES = 12
+_LARGEST_BATCH = 2**31 - 1
+
+
+class Outcome(NamedTuple):
+    """What is kept of a plan."""
+
+    arena_bytes: int
+    calls: int
+    seconds_per_sample: float
+    written_bytes: int
+
+
+def outcome(plan: Plan, step: Step) -> Outcome:
+    program = plan.program
+    return Outcome(plan.arena_bytes, len(program.calls), seconds(program) / step.batch_size, plan.swapped_bytes_per_step)
+
+
+def changes_to_the_run(compiler: Compiler, step: Step) -> Iterator[tuple[str, str, Outcome]]:
+    """Each that applies, with its name and what to do. None of them has a budget."""
+    half = step._replace(batch_size=step.batch_size // 2)
+    if half.batch_size >= compiler.smallest_batch:
+        yield "smaller_batch", f"--batch-size {half.batch_size}", outcome(compiler.plan(half), half)
+    if step.mode is not Mode.TRAIN:
+        return
+    weights = compiler.graph.state.weights.values()
+    training = list(dict.fromkeys(weight.layer for weight in weights if weight.trainable))
+    if len(training) > 1:
+        graph = _without_state(compiler.graph)
+        for node in graph.nodes:
+            node.layer.trainable &= node.name == training[-1]
+        frozen = Compiler(graph, compiler.optimizer, compiler.target, compiler.optimizations)
+        last = next(node.origin for node in graph.nodes if node.name == training[-1])
+        yield "freeze", f"freeze all but {last}", outcome(frozen.plan(step), step)
+    if any(weight.slots for weight in weights):
+        optimizer = Sgd(Section("optimizer", {}, compiler.graph.settings.place()))
+        plain = Compiler(_without_state(compiler.graph), optimizer, compiler.target, compiler.optimizations)
+        yield "sgd", "SGD without momentum", outcome(plain.plan(step), step)
+
+
+def largest_batch(compiler: Compiler, step: Step, known: Outcome, room: int, bytes_per_call: int) -> int:
+    """That fits in `room` with no tiling, recomputing or swapping; 0 if none does.
+
+    The need is close to linear in the batch size, so interpolation ends in a few plans.
+    """
+
+    def need(batch_size: int) -> float:
+        try:
+            plan = compiler.plan(step._replace(batch_size=batch_size))
+        except Error:  # a tensor beyond the limits
+            return float("inf")
+        return plan.arena_bytes + bytes_per_call * len(plan.program.calls)
+
+    least = compiler.smallest_batch if step.mode is Mode.TRAIN else 1
+    needs: dict[int, float] = {step.batch_size: known.arena_bytes + bytes_per_call * known.calls}
+    guess = least if step.batch_size > least else least + 1
+    for _ in range(_MOST_PROBES):
+        needs[guess] = need(guess)
+        low = max((size for size in needs if needs[size] <= room), default=0)
+        high = min((size for size in needs if size > low), default=_LARGEST_BATCH + 1)
+        if not low or high == low + 1:
+            break
+        other = high if high in needs else min(needs)
+        slope = (needs[other] - needs[low]) / (other - low)
+        guess = low + int((room - needs[low]) / slope) if 0 < slope < float("inf") else (low + high) // 2
+        guess = min(max(guess, low + 1), high - 1)
+    return low
+
+
+def _without_state(graph: NetworkGraph) -> NetworkGraph:
+    """A twin whose layers can be changed, and whose weights are declared anew when it is traced."""
+    memo: dict[int, Any] = {id(node.layer): copy(node.layer) for node in graph.nodes}
+    memo |= {id(graph.state): State(), id(graph.settings): graph.settings}
+    deepcopy(graph.nodes, memo)  # in execution order, so that a deep model needs no deep recursion
+    return deepcopy(graph, memo)
