@@ -9,10 +9,10 @@ from typing import NamedTuple
 from nntrainer_py.c_export import text
 from nntrainer_py.c_export.folder import write_project
 from nntrainer_py.c_export.kernel_files import needed_files, read_kernels, symbols_header
-from nntrainer_py.c_export.programs import Listing, list_plan, write_programs
-from nntrainer_py.c_export.weights import holds_first_values, write_weight_table
+from nntrainer_py.c_export.programs import Listing, list_plan, write_calls_header, write_layer_names, write_programs
+from nntrainer_py.c_export.weights import comes_from_seed, write_weight_table
 from nntrainer_py.compiler import Mode, Step
-from nntrainer_py.errors import Error, warn
+from nntrainer_py.errors import warn
 from nntrainer_py.memory.plan import Plan
 from nntrainer_py.model import Model
 from nntrainer_py.program.kernels import Kernel
@@ -41,18 +41,21 @@ def export_c(model: Model, folder: Path, budget: int | None = None) -> Exported:
     sizes = {Mode.TRAIN: range(full, smallest - 1, -1) if compiler.trains else (), Mode.PREDICT: range(full, 0, -1)}
 
     listings: dict[Mode, dict[int, Listing]] = {mode: {} for mode in sizes}
+    layers: dict[str, int] = {}
     arena_bytes, kernels = 0, set[Kernel]()
     for step in (Step(mode, samples) for mode in sizes for samples in sizes[mode]):
         plan = _plan(model, step, budget)
-        listings[step.mode][step.batch_size] = list_plan(plan)
+        listings[step.mode][step.batch_size] = list_plan(plan, layers)
         arena_bytes = max(arena_bytes, plan.arena_bytes)
         kernels.update(call.kernel for call in plan.program.calls)
     # The last plan predicts. Like every other, it knows where the weights lie.
-    needs_weights = not all(holds_first_values(model._engine.store, w) for w in model._graph.saved_weights())
+    needs_weights = not all(comes_from_seed(model._engine.store, w) for w in model._graph.saved_weights())
     exported = Exported(arena_bytes, kernels, compiler.trains, needs_weights)
 
     sources = _fixed_sources(exported) | {
         "generated/sizes.h": _sizes_header(model, plan, exported, smallest),
+        "generated/calls.h": write_calls_header(kernels),
+        "generated/layers.c": write_layer_names(layers),
         "generated/training.c": write_programs("training", listings[Mode.TRAIN]),
         "generated/prediction.c": write_programs("prediction", listings[Mode.PREDICT]),
         "generated/weights.c": write_weight_table(model._graph, plan.offsets, plan.persistent_bytes, settings.seed),

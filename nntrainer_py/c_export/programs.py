@@ -1,23 +1,23 @@
-"""Plans as C functions.
+"""Plans as the lists of words that project/runtime/program.h describes.
 
 A short batch has a plan of its own, so that it gives what it gives in Python. Most such plans make the same
-calls and differ only in sizes and offsets. They share one function, and a table with a row for each batch size.
+calls and differ only in sizes and offsets. They share one list, and a table with a row for each batch size.
 """
 
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from nntrainer_py.backends.native.abi import NATIVE_KERNELS
 from nntrainer_py.c_export import text
 from nntrainer_py.errors import Error
 from nntrainer_py.memory.plan import Plan
-from nntrainer_py.program.kernels import CHOICES, EPILOGUE_ATTRIBUTES, EPILOGUE_INPUTS, PYTHON_FUNCTION
+from nntrainer_py.program.kernels import CHOICES, EPILOGUE_ATTRIBUTES, EPILOGUE_INPUTS, PYTHON_FUNCTION, Kernel
 from nntrainer_py.program.program import Call
 from nntrainer_py.program.tensor import Tensor, dense_strides
 
-_HOLE = "\0"  # stands for a number; neither `text.string` nor `text.comment` lets one through
-_BODIES = "\1"  # parts the body of `locate` from that of `run`
+_HOLE = "\0"  # stands for a number; `text.comment` lets neither of these through
+_BETWEEN_LISTS = "\1"
 
 
 class Listing(NamedTuple):
@@ -28,38 +28,37 @@ class Listing(NamedTuple):
 
 
 class _Writer:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, layers: dict[str, int]) -> None:
         self._plan = plan
+        self._layers = layers
         self.numbers: list[float] = []
 
-    def hole(self, value: float) -> str:
+    def _hole(self, value: float) -> str:
         self.numbers.append(value)
         return _HOLE
 
-    def address(self, tensor: Tensor) -> str:
-        return f"arena + {self.hole(int(self._plan.offsets[tensor.storage] // 4 + tensor.offset))}"
+    def _view(self, tensor: Tensor) -> str:
+        offset = self._hole(int(self._plan.offsets[tensor.storage] // 4 + tensor.offset))
+        shape, strides = (", ".join(self._hole(int(n)) for n in axes) for axes in (tensor.shape, tensor.strides))
+        assert tensor.shape
+        return f"{offset}, {len(tensor.shape)}, ({shape}), ({strides})"
 
-    def tensor(self, tensor: Tensor) -> str:
-        address = self.address(tensor)
-        shape, strides = (text.braced([self.hole(int(n)) for n in axes] or [0]) for axes in tensor[1:3])
-        return text.braced([address, len(tensor.shape), shape, strides])
-
-    def locations(self) -> Iterator[str]:
-        for i, tensor in enumerate(self._plan.program.batch):
+    def ports(self) -> Iterator[str]:
+        for tensor in self._plan.program.batch:
             assert tensor.strides == dense_strides(tensor.shape)
-            yield f"step->batch[{i}] = {self.address(tensor)};  {text.comment(tensor.storage.name)}"
-        for i, (name, tensor) in enumerate(self._plan.program.results.items()):
-            yield f"step->results[{i}] = (Tensor){self.tensor(tensor)};  {text.comment(name)}"
+            yield f"VIEW({self._view(tensor)}),  {text.comment(tensor.storage.name)}"
+        for name, tensor in self._plan.program.results.items():
+            yield f"VIEW({self._view(tensor)}),  {text.comment(name)}"
 
     def calls(self) -> Iterator[str]:
         before = None
         for call in self._plan.program.calls:
             if before != (before := (call.layer, call.phase)):
-                yield ""
-                yield text.comment(f"{call.layer or 'The whole model'}: {call.phase.value}")
-                yield f"step->layer = {text.string(call.layer)};"
+                index = self._layers.setdefault(call.layer, len(self._layers))
+                yield f"LAYER({index}),  {text.comment((call.layer or 'the whole model') + ', ' + call.phase.value)}"
             yield from self._call(call)
-        yield "return STATUS_OK;"
+            yield ""
+        yield "END,"
 
     def _call(self, call: Call) -> Iterator[str]:
         kernel = call.kernel
@@ -68,84 +67,94 @@ class _Writer:
             raise Error(f"the layer '{call.layer}' needs {what}, which has no C kernel, so it cannot be exported")
 
         def field(name: str) -> str:
-            return (
-                f".epilogue.{name}"
-                if kernel.epilogue and name in (*EPILOGUE_INPUTS, *EPILOGUE_ATTRIBUTES)
-                else f".{name}"
-            )
+            in_epilogue = kernel.epilogue and (name in EPILOGUE_INPUTS or name in EPILOGUE_ATTRIBUTES)
+            return f"{kernel.name}.{'epilogue.' * in_epilogue}{name}"
 
-        yield f"RUN({kernel.name}, {kernel.name.title().replace('_', '')}Call,"
         for name, tensor in call.tensors.items():
-            yield f"    {field(name)} = {self.tensor(tensor)},  {text.comment(tensor.storage.name)}"
+            yield f"TENSOR({field(name)}, {self._view(tensor)}),  {text.comment(tensor.storage.name)}"
         settings = []
         for name, value in call.attributes.items():
             if name in CHOICES:
-                settings.append(f"{field(name)} = {name.removeprefix('gate_').upper()}_{value.upper()}")
-            elif value or kernel.attributes[name]:  # C makes the rest zero
+                settings.append(f"SET({field(name)}, {name.removeprefix('gate_').upper()}_{value.upper()})")
+            elif value or kernel.attributes[name]:
                 exact = float(value) if isinstance(kernel.attributes[name], float) else int(value)
-                settings.append(f"{field(name)} = {self.hole(exact)}")
-        yield from text.listed(settings, per_line=4).splitlines()
-        yield ");"
+                settings.append(f"SET({field(name)}, {self._hole(exact)})")
+        yield from text.listed(settings, "", per_line=3).splitlines()
+        yield f"RUN({kernel.name}),"
 
 
-def list_plan(plan: Plan) -> Listing:
-    writer = _Writer(plan)
-    bodies = ["\n".join(line and f"    {line}" for line in lines) for lines in (writer.locations(), writer.calls())]
-    return Listing(_BODIES.join(bodies), writer.numbers)
+def list_plan(plan: Plan, layers: dict[str, int]) -> Listing:
+    """`layers` numbers the names of layers, and grows as they are met."""
+    writer = _Writer(plan, layers)
+    lists = ["\n".join(line and f"    {line}" for line in lines) for lines in (writer.ports(), writer.calls())]
+    return Listing(_BETWEEN_LISTS.join(lists), writer.numbers)
 
 
-def _functions(name: str, template: str, rows: Mapping[int, list[float]]) -> str:
-    """`rows` has the numbers for each batch size. Those that vary become columns of the tables n and r."""
-    columns: dict[str, dict[tuple[str, ...], int]] = {"n": {}, "r": {}}
-    sizes = tuple(map(str, rows))
+def _define(name: str, template: str, rows: Mapping[int, list[float]]) -> str:
+    """`rows` has the numbers for each batch size. Those that vary, or that no word can hold, go into the table."""
+    columns: dict[tuple[str, ...], int] = {}
 
-    def expression(values: Iterable[float]) -> str:
-        column = tuple(map(text.number, values))
-        if len(set(column)) == 1:
-            return column[0]
-        if column == sizes:
-            return "step->samples"
-        table = "n" if column[0].lstrip("-").isdigit() else "r"
-        return f"{table}[{columns[table].setdefault(column, len(columns[table]))}]"
+    def word(values: tuple[float, ...]) -> str:
+        first, is_real = values[0], isinstance(values[0], float)
+        varies = values.count(first) < len(values)
+        if not varies and not is_real and 0 <= first < 2**31:
+            return str(first)
+        column = tuple(f"{{{'.real = ' * is_real}{text.number(value)}}}" for value in values)
+        return f"N({columns.setdefault(column, len(columns))})" + ("" if varies else f" /* {first:.6g} */")
 
-    first, *pieces = template.split(_HOLE)
-    filled = (
-        expression(values) + piece for values, piece in zip(zip(*rows.values(), strict=True), pieces, strict=True)
+    start, *pieces = template.split(_HOLE)
+    holes = zip(*rows.values(), strict=True)
+    filled = start + "".join(word(values) + piece for values, piece in zip(holes, pieces, strict=True))
+    ports, calls = filled.split(_BETWEEN_LISTS)
+    table = "".join(
+        f"    {{  // for {size}\n{text.listed([column[i] for column in columns] or ['{0}'], ' ' * 8, 6)}\n    }},\n"
+        for i, size in enumerate(rows)
     )
-    bodies = (first + "".join(filled)).split(_BODIES)
-
-    blocks = ["\n".join(f"// {line}" for line in textwrap.wrap(f"For a batch of {', '.join(sizes)}.", 116))]
-    declarations = ""
-    for table, kind in (("n", "int64_t"), ("r", "double")):
-        if columns[table]:
-            entries = "\n".join(
-                f"    [{size - min(rows)}] = {{\n{text.listed(list(row), ' ' * 8)}\n    }},"
-                for size, row in zip(rows, zip(*columns[table], strict=True), strict=True)
-            )
-            blocks.append(f"static const {kind} {name}_{table}[][{len(columns[table])}] = {{\n{entries}\n}};")
-            declarations += (
-                f"    const {kind} *{table} = {name}_{table}[step->samples - {min(rows)}];\n    (void){table};\n"
-            )
-    blocks.append(f"static void locate_{name}(Step *step) {{\n{declarations}{bodies[0]}\n}}")
-    blocks.append(f"static int {name}(Step *step) {{\n{declarations}{bodies[1]}\n}}")
-    return "\n\n".join(blocks)
+    heading = textwrap.wrap(f"For a batch of {', '.join(map(str, rows))}.", 116)
+    return "\n\n".join(
+        [
+            "\n".join(map(text.comment, heading)),
+            f"static const Word {name}_ports[] = {{\n{ports}\n}};",
+            f"static const Word {name}_calls[] = {{\n{calls}\n}};",
+            f"static const Number {name}_numbers[][{len(columns) or 1}] = {{\n{table}}};",
+        ]
+    )
 
 
 def write_programs(kind: str, listings: Mapping[int, Listing]) -> str:
-    """The source of `kind`_programs, from a listing for each batch size. The full batch comes first, all spelled out."""
+    """The source of `kind`_programs. The full batch comes first and shares nothing, so that its sizes can be read."""
     groups: dict[tuple[bool, str], dict[int, list[float]]] = {}
     for size in sorted(listings, reverse=True):
         groups.setdefault((not groups, listings[size].template), {})[size] = listings[size].numbers
     blocks = [
         f"{text.NOTICE} The {kind} step for each number of samples.\n"
-        "// A tensor is {address, rank, shape, strides}, and kernels/kernels.h says what each call does.\n"
+        "// A tensor is its offset in the arena, rank, shape and strides. kernels/kernels.h says what each call does.\n"
         '#include <math.h>\n\n#include "../runtime/plan.h"'
     ]
     entries = []
     for (_, template), rows in groups.items():
-        name = f"{kind}_{max(rows)}"
-        blocks.append(_functions(name, template, rows))
-        entries += [f"    [{size}] = {{locate_{name}, {name}}}," for size in rows]
-    table = "\n".join(entries or ["    {NULL, NULL},"])
+        name = f"batch{max(rows)}"
+        blocks.append(_define(name, template, rows))
+        entries += [
+            f"    [{size}] = {{{name}_ports, {name}_calls, {name}_numbers[{i}]}}," for i, size in enumerate(rows)
+        ]
+    table = "\n".join(entries or ["    {NULL},"])
     blocks.append(f"const Program {kind}_programs[NNTRAINER_BATCH_SIZE + 1] = {{\n{table}\n}};")
     return "\n\n".join(blocks) + "\n"
+
+
+def write_calls_header(kernels: Collection[Kernel]) -> str:
+    names = [kernel.name for kernel in NATIVE_KERNELS if kernel in kernels]
+    members = "".join(f"    {name.title().replace('_', '')}Call {name};\n" for name in names)
+    each = "".join(f" \\\n    X({name})" for name in names)
+    return (
+        f'{text.NOTICE} The kernels that the programs call.\n#pragma once\n\n#include "../kernels/kernels.h"\n\n'
+        f"#define EACH_USED_KERNEL(X){each}\n\n"
+        f"enum {{\n{text.listed(['NO_KERNEL', *(f'KERNEL_{name}' for name in names)], per_line=4)}\n}};\n\n"
+        f"typedef union {{\n    char none;\n{members}}} Arguments;\n"
+    )
+
+
+def write_layer_names(layers: Collection[str]) -> str:
+    names = text.listed([*map(text.string, layers), "NULL"], per_line=1)
+    return f'{text.NOTICE}\n#include "../runtime/plan.h"\n\nconst char *const layer_names[] = {{\n{names}\n}};\n'

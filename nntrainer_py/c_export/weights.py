@@ -23,6 +23,7 @@ _LAWS: dict[str, Initializer] = {
     "UNIFORM": lambda key, positions: randomness.uniform(key, positions) * 2 - 1,
     "NORMAL": randomness.normal,
 }
+_MOST_LISTED = 1 << 14  # values of a saved weight; more would bloat the program, and so come from a file
 _PROBES = 256  # enough ratios that their median rounds to the very scale
 
 
@@ -49,8 +50,14 @@ def _find_law(weight: Weight, seed: int) -> tuple[str, float] | None:
     return None
 
 
-def holds_first_values(store: Store, weight: Weight) -> bool:
-    """False once the weight has been loaded or trained."""
+def _too_large_to_list(weight: Weight) -> bool:
+    return weight.saved and weight.tensor.size > _MOST_LISTED
+
+
+def comes_from_seed(store: Store, weight: Weight) -> bool:
+    """Whether the table gives the values that the weight has now. It does not if they were loaded."""
+    if _too_large_to_list(weight) and not _find_law(weight, store.seed):
+        return False
     with store.reading(weight.tensor) as array:
         pairs = zip(pieces(array), _drawn(weight.initializer, weight, store.seed), strict=True)
         return all(np.array_equal(piece, first) for (_, piece), first in pairs)
@@ -63,7 +70,8 @@ def write_weight_table(graph: NetworkGraph, offsets: Mapping[Storage, int], pers
     saved = graph.saved_weights()
     weights = saved + [weight for weight in graph.state.weights.values() if weight not in saved]
     blocks = [
-        f'{text.NOTICE} Where the weights lie, and their first values.\n#include <math.h>\n\n#include "../runtime/plan.h"'
+        f"{text.NOTICE} Where the weights lie, and their first values.\n"
+        '#include <math.h>\n\n#include "../runtime/plan.h"'
     ]
     entries = []
     for index, weight in enumerate(weights):
@@ -76,7 +84,7 @@ def write_weight_table(graph: NetworkGraph, offsets: Mapping[Storage, int], pers
         fields |= {name: "true" for name, flag in flags.items() if flag}
         if law := _find_law(weight, seed):
             fields |= {"law": f"LAW_{law[0]}", "scale": text.number(law[1])}
-        else:
+        elif not _too_large_to_list(weight):
             values = [
                 text.number(v) for piece in _drawn(weight.initializer, weight, seed) for v in piece.ravel().tolist()
             ]

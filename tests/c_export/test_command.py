@@ -8,6 +8,7 @@ from support.models import assert_same_weights
 from support.registries import clean_registries  # noqa: F401
 
 import nntrainer_py as nn
+from nntrainer_py import ops
 from nntrainer_py.backends.native.abi import NATIVE_KERNELS
 from nntrainer_py.c_export.kernel_files import KERNEL_FOLDER, needed_files, read_kernels
 from nntrainer_py.cli import main
@@ -79,7 +80,6 @@ def test_an_edited_file_is_never_replaced(export):
     assert Path("out/trainer/train.c").read_text() == "// edited"
 
 
-@pytest.mark.usefixtures("clean_registries")
 def test_a_python_activation_is_refused_by_name(export):
     nn.register_activation("cube", lambda x: x**3, lambda x: 3 * x**2)
     message = export("--set", "hidden.activation=cube")
@@ -115,3 +115,15 @@ def test_a_model_without_a_loss_gives_only_a_library(export, build):
     assert not export("--set", "model.loss=none")
     build(Path("out"))
     assert Path("out/libmodel.a").exists() and not Path("out/train").exists()
+
+
+def test_a_large_weight_that_c_cannot_draw_goes_to_the_file(export):
+    @nn.register_layer("wave")
+    class Wave(nn.Layer):
+        def forward(self, m, x):
+            return ops.add(x, m.weight("wave", (x.shape[3],), lambda _, positions: np.sin(positions)))
+
+    Path("model.ini").write_text(CONFIG + "[wave]\ntype = wave\n")
+    assert not export("--set", "hidden.unit=20000")
+    assert Path("out/generated/weights.c").stat().st_size < 5000
+    np.testing.assert_allclose(np.fromfile("out/initial.bin", "<f4")[80000:-2], np.sin(np.arange(20000)), atol=1e-6)

@@ -45,12 +45,9 @@ libmodel.a: $(LIBRARY)
 	rm -f $@
 	$(AR) rcs $@ $^
 
-# The programs only fill in arguments, so optimizing them harder would cost time and gain none.
-build/generated/%.o: LAST_FLAGS = -O1
-
 build/%.o: %.c $(wildcard kernels/*.h) runtime/symbols.h build/flags
 	@mkdir -p $(@D)
-	$(CC) $(FLAGS) $(LAST_FLAGS) -c $< -o $@
+	$(CC) $(FLAGS) -c $< -o $@
 
 $(filter-out build/kernels/%,$(LIBRARY)) $(TRAINER): model.h $(wildcard generated/*.h runtime/*.h trainer/*.h)
 

@@ -3,18 +3,16 @@
 
 #include "../kernels/random.h"
 
-INLINE uint32_t scramble_word(uint32_t word) { return scramble((uvec){word})[0]; }
-
 // Distinct positions get distinct bits.
-INLINE uint32_t random_bits(uint64_t key, int64_t position) {
-    return scramble_word(scramble_word((uint32_t)position + (uint32_t)key) ^ (uint32_t)(key >> 32));
+INLINE uint32_t random_word(uint64_t key, int64_t position) {
+    return scramble(scramble((uvec){(uint32_t)position + (uint32_t)key}) ^ (uint32_t)(key >> 32))[0];
 }
 
 // A key for another stream of draws.
 INLINE uint64_t derived_key(uint64_t key) { return mix_into_key(0, (int64_t)key); }
 
 INLINE float uniform_draw(uint64_t key, int64_t position) {
-    return (float)(random_bits(key, position) >> 8) * 0x1p-24f;
+    return (float)(random_word(key, position) >> 8) * 0x1p-24f;
 }
 
 // By the Box-Muller transform.

@@ -1,31 +1,12 @@
 // What the files in generated/ tell the runtime.
 #pragma once
 
-#include "../kernels/kernels.h"
 #include "../model.h"
+#include "program.h"
 
 extern float arena[NNTRAINER_ARENA_BYTES / sizeof(float)];
 
-// One run of a program.
-typedef struct {
-    int64_t samples;
-    const char *layer;  // whose calls are under way
-    Team *team;
-    float *batch[NNTRAINER_INPUTS + NNTRAINER_LABELS];  // without gaps: the inputs, then any labels
-    Tensor results[NNTRAINER_OUTPUTS];                  // the loss, or the outputs
-} Step;
-
-// `locate` sets a step's batch and results. `run` makes its calls, and returns the first status that is not OK.
-typedef struct {
-    void (*locate)(Step *step);
-    int (*run)(Step *step);
-} Program;
-
-#define RUN(kernel, Arguments, ...)                                             \
-    do {                                                                        \
-        const int status = run_##kernel(&(Arguments){__VA_ARGS__}, step->team); \
-        if (status != STATUS_OK) return status;                                 \
-    } while (0)
+extern const char *const layer_names[];
 
 // By the number of samples. A program that was not planned is all NULL.
 extern const Program training_programs[NNTRAINER_BATCH_SIZE + 1], prediction_programs[NNTRAINER_BATCH_SIZE + 1];

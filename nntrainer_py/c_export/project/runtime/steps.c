@@ -21,20 +21,28 @@ static int usable_threads(void) {
 
 typedef struct {
     const Program *program;
-    Step *step;
+    float *batch[NNTRAINER_INPUTS + NNTRAINER_LABELS];  // without gaps: the inputs, then any labels
+    Tensor results[NNTRAINER_OUTPUTS];                  // the loss, or the outputs
     int status;
-} Job;
+    const char *layer;  // where it stopped
+} Step;
 
-static void lead(Team *team, void *context) {
-    Job *job = context;
-    job->step->team = team;
-    job->status = job->program->run(job->step);
+static Step locate(const Program *program, int arrays, int results) {
+    Step step = {program};
+    const Word *words = program->ports;
+    for (int i = 0; i < arrays; i++) step.batch[i] = read_view(program, &words).data;
+    for (int i = 0; i < results; i++) step.results[i] = read_view(program, &words);
+    return step;
 }
 
-static bool run(const Program *program, Step *step) {
-    Job job = {program, step, STATUS_OK};
-    run_with_team(usable_threads(), lead, &job);
-    switch (job.status) {
+static void lead(Team *team, void *context) {
+    Step *step = context;
+    step->status = run_program(step->program, team, &step->layer);
+}
+
+static bool run(Step *step) {
+    run_with_team(usable_threads(), lead, step);
+    switch (step->status) {
     case STATUS_OK: return true;
     case STATUS_NOT_FINITE:
         return fail_with(
@@ -48,16 +56,14 @@ static bool run(const Program *program, Step *step) {
 }
 
 bool nntrainer_train_step_from(nntrainer_fill *fill, void *context, int samples, float *loss) {
-    if (!training_programs[NNTRAINER_BATCH_SIZE].run)
+    if (!training_programs[NNTRAINER_BATCH_SIZE].calls)
         return fail_with("the model has no loss or no optimizer, so it can only predict");
     if (samples < NNTRAINER_SMALLEST_BATCH || samples > NNTRAINER_BATCH_SIZE)
         return fail_with("a step takes from %d to %d samples, not %d", NNTRAINER_SMALLEST_BATCH, NNTRAINER_BATCH_SIZE,
                          samples);
-    const Program *program = &training_programs[samples];
-    Step step = {samples, ""};
-    program->locate(&step);
+    Step step = locate(&training_programs[samples], NNTRAINER_INPUTS + NNTRAINER_LABELS, 1);
     if (!fill(step.batch, samples, context)) return fail_with("the batch could not be filled");
-    if (!run(program, &step)) return false;
+    if (!run(&step)) return false;
     if (loss) *loss = *step.results[0].data;
     return true;
 }
@@ -82,12 +88,10 @@ bool nntrainer_train_step(const float *const inputs[], const float *const labels
 bool nntrainer_predict(const float *const inputs[], float *const outputs[], size_t samples) {
     for (size_t done = 0, count; done < samples; done += count) {
         count = samples - done < NNTRAINER_BATCH_SIZE ? samples - done : NNTRAINER_BATCH_SIZE;
-        const Program *program = &prediction_programs[count];
-        Step step = {count, ""};
-        program->locate(&step);
+        Step step = locate(&prediction_programs[count], NNTRAINER_INPUTS, NNTRAINER_OUTPUTS);
         for (int i = 0; i < NNTRAINER_INPUTS; i++)
             memcpy(step.batch[i], inputs[i] + done * batch_floats[i], count * batch_floats[i] * sizeof(float));
-        if (!run(program, &step)) return false;
+        if (!run(&step)) return false;
         for (int i = 0; i < NNTRAINER_OUTPUTS; i++)
             copy_from_tensor(outputs[i] + done * output_floats[i], &step.results[i], 0, count * output_floats[i]);
     }

@@ -17,7 +17,7 @@ void choose_order(Order *order, int64_t samples, bool shuffled, uint64_t seed, u
     order->key = derived_key(mix_into_key(mix_into_key(derived_key(seed), shuffle_hash), epoch));
     for (order->base = 1; order->base * order->base < samples;) order->base++;
     if (!shuffled || samples > SORTED_SAMPLES) return;
-    for (int64_t i = 0; i < samples; i++) order->sorted[i] = (uint64_t)random_bits(order->key, i) << 32 | i;
+    for (int64_t i = 0; i < samples; i++) order->sorted[i] = (uint64_t)random_word(order->key, i) << 32 | i;
     qsort(order->sorted, samples, sizeof *order->sorted, compare);
 }
 
@@ -28,7 +28,7 @@ int64_t sample_at(const Order *order, int64_t position) {
     do {
         int64_t high = position / order->base, low = position % order->base;
         for (int round = 0; round < ROUNDS; round++) {
-            const int64_t mixed = (high + random_bits(mix_into_key(order->key, round), low)) % order->base;
+            const int64_t mixed = (high + random_word(mix_into_key(order->key, round), low)) % order->base;
             high = low, low = mixed;
         }
         position = high * order->base + low;
