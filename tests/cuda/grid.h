@@ -14,7 +14,7 @@
 
 #define __global__
 #define __device__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(threads, blocks)
 #define __forceinline__ inline
 #define __noinline__ __attribute__((noinline))
 #define __align__(bytes) __attribute__((aligned(bytes)))
@@ -22,9 +22,7 @@
 
 extern "C" char __start_shared_memory[], __stop_shared_memory[];  // the linker defines these
 
-static struct {
-    unsigned x;
-} blockIdx, threadIdx;
+static struct { unsigned x; } blockIdx, threadIdx;
 
 static int min(int a, int b) { return a < b ? a : b; }
 static int max(int a, int b) { return a > b ? a : b; }

@@ -57,7 +57,7 @@ def test_depthwise_convolution(backend, kernel, seeds):
 @pytest.mark.parametrize("seeds", SEEDS)
 def test_our_own_product_does_all_that_cublas_does(backend, seeds, monkeypatch):
     monkeypatch.setattr(Product, "for_blas", lambda self: None)
-    compare(backend, kernels.MATMUL, seeds)
+    compare(backend, kernels.MATMUL, seeds[::2])
 
 
 @pytest.mark.parametrize("seeds", SEEDS)

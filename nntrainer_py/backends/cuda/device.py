@@ -42,8 +42,9 @@ def _import_cupy() -> Any:
 
 
 def _gist(error: Exception) -> str:
-    lines = [line.strip() for line in str(error).splitlines() if line.strip("= ")]
-    return next((line for line in lines if "error" in line.lower()), lines[0] if lines else type(error).__name__)
+    """One line of what may be a compiler's whole log, or CuPy's page about a failed import."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip("= ")] or [type(error).__name__]
+    return next((line for line in lines if "error: " in line.lower()), lines[0])
 
 
 def _load_cublas(cuda: Any) -> Any:
@@ -92,7 +93,8 @@ class Device:
             raise
         except Exception as error:  # CuPy's errors have no common class
             raise BackendError(
-                f"CUDA does not start ({_gist(error)}); CuPy needs NVRTC and cuBLAS of its own CUDA version: {INSTALL}"
+                f"CUDA does not start ({_gist(error)}); CuPy needs the CUDA toolkit's NVRTC, cuBLAS and headers, "
+                "of the CUDA version in its package's name"
             ) from error
 
     def _start(self, cupy: Any, allows_tf32: bool) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +29,7 @@ def _program() -> Program:
     x, w, dense = tensor("x", (5, 3, 6, 6)), tensor("w", (8, 3, 3, 3)), tensor("dense", (288, 70))
     features, scores, p = tensor("features", (5, 8, 6, 6)), tensor("scores", (5, 70)), tensor("p", (5, 70))
     total = tensor("total", (1, 8, 1, 1))
-    steps = [
+    steps: list[tuple[kernels.Kernel, dict[str, Any]]] = [
         (kernels.CONVOLVE, {"y": features, "x": x, "w": w, "top": 1, "left": 1, "function": "tanh"}),
         (kernels.MATMUL, {"y": scores, "a": features.reshape((5, 288)), "b": dense, "function": "gelu"}),
         (kernels.SOFTMAX, {"y": p, "x": scores}),

@@ -37,8 +37,8 @@ def with_epilogue(launches: Launches, call: Call) -> None:
 
 
 def random(launches: Launches, call: Call) -> None:
-    tensors = {name: call.tensors[name] for name in ("y", "x") if name in call.tensors}
+    tensors = {name: tensor for name, tensor in call.tensors.items() if name != "clock"}
     axes = Axes.of(tensors, "y", position=dense_strides(tensors["y"].shape))
-    operands = map(launches.viewer(tensors, axes), tensors)
+    operands = map(launches.viewer(tensors, axes), tensors)  # the output, then any input
     position = axes.counter("position", call.attributes["first"])
     launches.add(call.kernel.name, axes.count, axes.space, *operands, position, launches.dropout(call))

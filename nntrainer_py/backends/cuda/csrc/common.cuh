@@ -7,7 +7,7 @@
 #include "functions.h"
 #include "random.h"
 
-#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
+#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS, 2)  // two blocks to a multiprocessor
 #define METHOD __device__ __forceinline__
 #define UNROLLED _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")

@@ -1,0 +1,70 @@
+"""Asking for the CUDA backend, and leaving the choice to `auto`."""
+
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import pytest
+from support import ROOT
+
+from nntrainer_py.backends import open_backend
+from nntrainer_py.backends.cuda import device
+from nntrainer_py.cli import main
+from nntrainer_py.errors import Notice
+
+
+def refusal(capsys):
+    assert main(["bench", str(ROOT / "configs/digits.ini"), "--backend", "cuda"]) == 2
+    return capsys.readouterr().err
+
+
+def test_without_cupy_it_says_what_to_install(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    message = refusal(capsys)
+    assert "needs CuPy" in message and "[cuda12]" in message and "[cuda13]" in message
+
+
+def test_without_a_device_it_says_so_and_auto_passes_over_it(stand_in, capsys):
+    stand_in.device_count = 0
+    assert "cudaErrorNoDevice" in refusal(capsys)
+    assert open_backend("auto").name == "native"
+
+
+def test_an_old_cupy_is_refused(stand_in, capsys):
+    stand_in.cupy.__version__ = "12.3.0"
+    assert "CuPy 13 or later, not 12.3.0" in refusal(capsys)
+
+
+def test_a_missing_library_is_named(stand_in, monkeypatch, capsys):
+    def missing(cuda):
+        raise ImportError("libcublas.so.12: cannot open shared object file")
+
+    monkeypatch.setattr(device, "_load_cublas", missing)
+    assert "libcublas.so.12" in refusal(capsys)
+    with pytest.warns(Notice, match="libcublas.so.12.*Using the processor"):
+        assert open_backend("auto").name == "native"
+
+
+def test_auto_takes_a_device_that_passes_its_self_check(backend):
+    chosen = open_backend("auto")
+    assert (chosen.name, chosen.arena.nbytes) == (backend, 0)
+
+
+def test_auto_leaves_a_device_that_computes_something_else(stand_in):
+    stand_in.cublas.cublasSgemm_v2 = lambda *arguments: 0
+    with pytest.warns(Notice, match="failed its self-check"):
+        assert open_backend("auto").name == "native"
+
+
+@pytest.mark.skipif(find_spec("cupy") is not None, reason="CuPy is installed")
+def test_without_cupy_auto_imports_nothing_of_cuda():
+    code = "import sys, nntrainer_py as nn; nn.load(sys.argv[1]).memory_report(); print(*sys.modules)"
+    command = [sys.executable, "-c", code, ROOT / "configs/digits.ini"]
+    modules = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "backends.native" in modules and "cuda" not in modules
+
+
+@pytest.mark.parametrize(("name", "math_mode"), [("cuda", 0), ("cuda-tf32", 3), ("auto", 0)])
+def test_tf32_is_used_only_when_asked_for(stand_in, name, math_mode):
+    open_backend(name)
+    assert [handle["math"] for handle in stand_in.cublas.handles.values()] == [math_mode]
