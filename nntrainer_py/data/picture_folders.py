@@ -37,20 +37,19 @@ class PictureDataset(StoredDataset):
         subset: Array | None = None,
     ) -> None:
         super().__init__(columns, schema, subset)
-        self.augments = augments
         self.deterministic = not augments
         self.working_bytes = pictures.working_bytes
         self.sample_names = pictures.paths if subset is None else None
         self._pictures = pictures
 
     def _columns_for(self, shuffle_key: int | None) -> list[Column]:
-        if shuffle_key is None or not self.augments:
+        if shuffle_key is None or self.deterministic:
             return self._columns
         plain, *labels = self._columns
         return [Column(self._pictures.varied(shuffle_key), plain.field, plain.place), *labels]
 
     def _part(self, subset: Array, held_out: bool) -> Dataset:
-        return PictureDataset(self._pictures, self._columns, self._schema, self.augments and not held_out, subset)
+        return PictureDataset(self._pictures, self._columns, self._schema, not (self.deterministic or held_out), subset)
 
 
 def require_pillow() -> None:
