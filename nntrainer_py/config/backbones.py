@@ -2,7 +2,8 @@
 
 import re
 
-from nntrainer_py.config.keys import BOOLEAN, POSITIVE, Kind
+from nntrainer_py.config.fine_tuning import choose_what_trains, cut_at_output
+from nntrainer_py.config.keys import BOOLEAN, POSITIVE, SHAPE, TEXT, Kind, list_of
 from nntrainer_py.config.limits import Allowance
 from nntrainer_py.config.spec import Section, Value
 from nntrainer_py.config.spelling import REFERENCE_KEYS, fold_name, layer_name, unused_name
@@ -15,21 +16,57 @@ _BOOLEAN_2020 = Kind(BOOLEAN.expected, lambda text: text[0].lower() in "yt1")
 def adapt(
     section: Section, layers: list[Section], from_2020: bool, opens_model: bool, characters: Allowance
 ) -> list[Section]:
-    """The backbone's `layers` as its `section` wants them. `opens_model` says that no layer stands above."""
+    """A config's `layers` as the backbone's `section` wants them. `opens_model` says that no layer stands above."""
     trainable = take(section, "trainable", _BOOLEAN_2020 if from_2020 else BOOLEAN)
+    layers = cut_at_output(section, layers)
     if from_2020:
         layers = _cut(section, layers)
         _scale(layers, take(section, "scalesize", POSITIVE))
         _prefix(layers, section.name, characters)
-    for layer in layers:
-        layer.values.pop("trainable", None)
-        if trainable is False or (trainable is None and from_2020):
-            layer.values["trainable"] = Value("false", section.place)
+    choose_what_trains(section, layers, not from_2020 if trainable is None else trainable)
     _connect(section, layers[0], shape_wins=from_2020, opens_model=opens_model)
+    _warn_of_other_keys(section)
+    return layers
+
+
+def onnx_layers(section: Section, path: str, above: Section | None) -> list[Section]:
+    """The layers of an ONNX file, as the backbone's `section` wants them."""
+    from nntrainer_py.onnx_io.importing import import_layers
+
+    cut, shapes = take(section, "output", list_of(TEXT)), take(section, "input_shape", list_of(SHAPE))
+    layers = import_layers(path, shapes or (), cut or (), section.place)
+    choose_what_trains(section, layers, bool(take(section, "trainable", BOOLEAN)))
+    inputs = [layer for layer in layers if layer.word("type") == "input"]
+    sources = section.values.pop("input_layers", None)
+    if sources is None and above and len(inputs) == 1:
+        sources = Value(above.name, section.place)
+    if sources:
+        if len(names := sources.text.split(",")) != len(inputs):
+            message = f"input_layers must list a layer for each of: {', '.join(layer.name for layer in inputs)}"
+            raise ConfigError(f"[{section.name}] {message}", sources.place)
+        for layer, name in zip(inputs, names, strict=True):
+            layer.values["input_layers"] = Value(name, sources.place)
+    _warn_of_other_keys(section)
+    return layers
+
+
+def avoid_names(layers: list[Section], taken: set[str], characters: Allowance) -> None:
+    """Rename those of an ONNX file's layers whose names are `taken`, so that each reference keeps its meaning."""
+    used, renamed = taken | {layer.name for layer in layers}, {}
+    for layer in layers:
+        if layer.name in taken:
+            renamed[layer.name] = unused_name(f"{layer.name}_", used, {})
+            used.add(renamed[layer.name])
+    for layer in layers:
+        layer.name = renamed.get(layer.name, layer.name)
+        if layer.word("type") != "input":  # an input reads a layer outside the backbone
+            redirect(layer, renamed, characters)
+
+
+def _warn_of_other_keys(section: Section) -> None:
     for key, value in section.values.items():
         if key not in ("backbone", "type"):
             warn(f"[{section.name}] '{key}' is ignored: it has no meaning for this backbone", value.place)
-    return layers
 
 
 def _cut(section: Section, layers: list[Section]) -> list[Section]:

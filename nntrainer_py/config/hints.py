@@ -1,5 +1,6 @@
 """Keys that nntrainer knows and that decide nothing here, and keys that we know under another name."""
 
+from nntrainer_py.config.keys import USER_KEYS
 from nntrainer_py.config.spec import ModelSpec, Section
 from nntrainer_py.errors import ConfigError, warn
 
@@ -67,10 +68,11 @@ def settle_hints(spec: ModelSpec) -> None:
 
 
 def _drop_hints(section: Section, idle: tuple[str, ...], hints: dict[str, tuple[str, str]]) -> None:
-    for key in idle:
+    declared = USER_KEYS.get(section.word("type"), ())
+    for key in set(idle).difference(declared):
         section.values.pop(key, None)
     for key, (ours, instead) in hints.items():
-        if (value := section.values.pop(key, None)) and value.text.lower() != ours:
+        if key not in declared and (value := section.values.pop(key, None)) and value.text.lower() != ours:
             warn(f"[{section.name}] {key} = {value.text} is ignored: {instead}", value.place)
 
 

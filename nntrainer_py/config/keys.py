@@ -196,6 +196,9 @@ NAME = Kind("a layer's name", lambda text: _text(text).lower())
 REFERENCES = list_of(Kind("", _reference), "a list of layers, each as name or name(output)")
 
 
+USER_KEYS: dict[str, Collection[str]] = {}  # by type: the keys of those that users have registered
+
+
 def register(types: dict[str, Any], name: str, base: type) -> Callable[[T], T]:
     """A class decorator that enters a subclass of `base` into `types`. Built-in types cannot be replaced."""
 
@@ -205,6 +208,8 @@ def register(types: dict[str, Any], name: str, base: type) -> Callable[[T], T]:
         if name.lower() in types and types[name.lower()].__module__.startswith("nntrainer_py."):
             raise ConfigError(f"the type '{name}' is built in; choose another name")
         types[name.lower()] = cls
+        if not cls.__module__.startswith("nntrainer_py."):
+            USER_KEYS[name.lower()] = getattr(cls, "keys", ())
         return cls
 
     return enter

@@ -7,14 +7,19 @@ from typing import NamedTuple
 
 CURRENT_FOLDER = os.curdir
 DATA_PATH_KEYS = ("path", "labels")
-MODEL_PATH_KEYS = ("save_path", "save_best_path", "swap_dir")
+# The keys of [Model] that name something to write, each with the field of `Bases` that it starts from.
+_OUTPUT_BASES = {
+    "save_path": "save_path", "metrics_log": "save_path", "save_best_path": "save_best_path",
+    "swap_dir": "swap_dir", "cache_dir": "swap_dir",
+}  # fmt: skip
+MODEL_PATH_KEYS = ("weights", *_OUTPUT_BASES)
 
 
 class Bases(NamedTuple):
     """The folders that relative paths start from. A file to read is taken from the first that has it."""
 
     data: tuple[str, ...]  # `path` and `labels` of a data set
-    inputs: tuple[str, ...]  # backbones and the files of [DataSet]
+    inputs: tuple[str, ...]  # backbones, `weights` and the files of [DataSet]
     save_path: str
     save_best_path: str
     swap_dir: str
@@ -65,8 +70,10 @@ def find_all(text: str, folders: Sequence[str]) -> str:
 
 def resolve(section: str, key: str, text: str, bases: Bases) -> str:
     """`text` made absolute, if `key` of `section` is a path."""
-    if section == "model" and key in MODEL_PATH_KEYS:
-        return absolute(text, getattr(bases, key))
+    if section == "model" and key == "weights":
+        return find_all(text, bases.inputs)
+    if section == "model" and key in _OUTPUT_BASES:
+        return absolute(text, getattr(bases, _OUTPUT_BASES[key]))
     if section.endswith("_set") and key in DATA_PATH_KEYS:
         return find_all(text, bases.data)
     return text

@@ -17,18 +17,18 @@ from nntrainer_py.config.limits import (
     Allowance,
 )
 from nntrainer_py.config.overrides import override_document, override_spec, parse_overrides
-from nntrainer_py.config.paths import Bases, find, folder_of
+from nntrainer_py.config.paths import Bases, find, find_all, folder_of
 from nntrainer_py.config.spec import ModelSpec, Section, Value, resolve_paths
 from nntrainer_py.config.spelling import DATA_SECTIONS
 from nntrainer_py.errors import ConfigError, Place, suggestion
 
 
 def read_spec(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> ModelSpec:
-    """The model that an INI or YAML file describes, changed by `overrides` of the form section.key=value."""
+    """The model that an INI, YAML or ONNX file holds, changed by `overrides` of the form section.key=value."""
     path = os.fsdecode(path)
     changes = parse_overrides(overrides)
     reader = _Reader()
-    document = reader.parse(path)
+    document = _around_onnx(path) if extension_of(path) == ".onnx" else reader.parse(path)
     _require_model(document)
     changes = override_document(document, changes)
     from_2020 = settle_dialect(document)
@@ -51,8 +51,16 @@ def read_spec(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Mo
         spec.optimizer = Section("optimizer", {}, spec.schedule.place)
     spec.layers = reader.layers(document, from_2020, bases.inputs, opens_model=True)
     override_spec(spec, changes)
+    reader.pass_on_settings(spec)
     settle_hints(spec)
     return spec
+
+
+def _around_onnx(path: str) -> Document:
+    """A config with nothing but this file, in a section that overrides can name."""
+    place = Place(path)
+    values = {"backbone": Value(os.path.abspath(path), place), "trainable": Value("true", place)}
+    return Document(path, "yaml", {}, [Section("backbone", values, place)])
 
 
 def _bases(document: Document, from_2020: bool) -> Bases:
@@ -85,6 +93,21 @@ class _Reader:
         self._layers = Allowance(MAX_LAYERS, "layers")
         self._backbones = Allowance(MAX_BACKBONES, "backbones")
         self._open_files: list[str] = []
+        self._weights: list[Value] = []  # the files that backbones start from
+        self._ordered_inputs: list[Section] = []  # of backbones, each in its own order
+
+    def pass_on_settings(self, spec: ModelSpec) -> None:
+        """A backbone's weights are read before the model's own, and its inputs keep their order."""
+        values = spec.model.values
+        if self._weights:
+            files = [*self._weights, *filter(None, [values.get("weights")])]
+            values["weights"] = Value(",".join(each.text for each in files), files[-1].place)
+        if len(self._ordered_inputs) > 1:
+            kept = set(map(id, spec.layers))
+            layers = [*(layer for layer in self._ordered_inputs if id(layer) in kept), *spec.layers]
+            names = [each.name for each in layers if "input_shape" in each.values and "input_layers" not in each.values]
+            if len(set(names)) > 1:
+                spec.model.set_default("input_layers", ",".join(dict.fromkeys(names)))
 
     def parse(self, path: str) -> Document:
         form = form_of(path)
@@ -109,8 +132,13 @@ class _Reader:
                 layers.append(section)
                 continue
             first = opens_model and not layers
-            inner = self._backbone(section.values["backbone"], from_2020, folders, first)
-            layers += backbones.adapt(section, inner, from_2020, first, self._characters)
+            path = find(section.values["backbone"].text, folders)
+            if extension_of(path) == ".onnx":
+                taken = {each.name for each in (*layers, *document.layers)}
+                layers += self._onnx_backbone(section, path, layers[-1] if layers else None, taken)
+            else:
+                inner = self._config_backbone(path, section.values["backbone"], from_2020, folders, first)
+                layers += backbones.adapt(section, inner, from_2020, first, self._characters)
             if section.name:
                 last_layers[section.name] = layers[-1]
         self._open_files.pop()
@@ -123,23 +151,26 @@ class _Reader:
                 backbones.redirect(section, aliases, self._characters)
         return layers
 
-    def _backbone(self, name: Value, from_2020: bool, folders: tuple[str, ...], opens_model: bool) -> list[Section]:
-        """The layers in a backbone's file, by its kind."""
-        path = find(name.text, folders)
-        extension = extension_of(path)
-        if extension in (".ini", ".yaml", ".yml"):
-            return self._config_backbone(path, name.place, from_2020, folders, opens_model)
-        if extension == ".tflite":
-            raise ConfigError(
-                f"the backbone '{name.text}' is a TensorFlow Lite model, which cannot run here; convert it "
-                "to ONNX, or write its layers in an INI or YAML file",
-                name.place,
-            )
-        raise ConfigError(f"the backbone '{name.text}' must be an .ini, .yaml or .yml file", name.place)
+    def _onnx_backbone(self, section: Section, path: str, above: Section | None, taken: set[str]) -> list[Section]:
+        self._backbones.spend(1, section.place)
+        layers = backbones.onnx_layers(section, path, above)
+        self._layers.spend(len(layers), section.place)
+        backbones.avoid_names(layers, taken, self._characters)
+        self._ordered_inputs += [layer for layer in layers if layer.word("type") == "input"]
+        return layers
 
     def _config_backbone(
-        self, path: str, place: Place, from_2020: bool, folders: tuple[str, ...], opens_model: bool
+        self, path: str, name: Value, from_2020: bool, folders: tuple[str, ...], opens_model: bool
     ) -> list[Section]:
+        place = name.place
+        if extension_of(path) == ".tflite":
+            raise ConfigError(
+                f"the backbone '{name.text}' is a TensorFlow Lite model, which cannot run here; convert it to ONNX "
+                "(python -m tf2onnx.convert --tflite FILE --output model.onnx), and write backbone = model.onnx",
+                place,
+            )
+        if extension_of(path) not in (".ini", ".yaml", ".yml"):
+            raise ConfigError(f"the backbone '{name.text}' must be an .ini, .yaml, .yml or .onnx file", place)
         if not os.path.exists(path):
             raise ConfigError(f"there is no backbone at {path}; correct its path", place)
         if os.path.realpath(path) in self._open_files:
@@ -153,7 +184,14 @@ class _Reader:
         # nntrainer looks beside the outermost INI file, however deep the nesting.
         own = folder_of(path)
         folders = (folders[0], own, *folders[1:]) if document.form == "ini" else (own,)
-        return self.layers(document, from_2020, folders, opens_model)
+        layers = self.layers(document, from_2020, folders, opens_model)
+        settings = document.settings["model"].values if "model" in document.settings else {}
+        if weights := settings.get("weights"):
+            self._weights.append(Value(find_all(weights.text, (own, *folders)), weights.place))
+        if order := settings.get("input_layers"):
+            by_name = {layer.name: layer for layer in layers}
+            self._ordered_inputs += [by_name[name] for name in order.text.split(",") if name in by_name]
+        return layers
 
 
 def _require_type(layer: Section) -> None:

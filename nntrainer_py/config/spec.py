@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from nntrainer_py.config.paths import CURRENT_FOLDER, Bases, resolve
 from nntrainer_py.config.spelling import DATA_SECTIONS, key_name, layer_name, spell, unused_name
@@ -27,6 +28,8 @@ class Section:
     name: str
     values: dict[str, Value]
     place: Place = field(compare=False)
+    # The arrays that a layer's weights start from, by name, where an ONNX backbone brought them.
+    initial: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     def word(self, key: str) -> str:
         """The value of `key` in lower case; empty if it is absent."""
@@ -36,7 +39,7 @@ class Section:
         self.values.setdefault(key, Value(text, self.place))
 
     def copy(self) -> "Section":
-        return Section(self.name, dict(self.values), self.place)
+        return Section(self.name, dict(self.values), self.place, self.initial)
 
 
 class ModelSpec:

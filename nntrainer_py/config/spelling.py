@@ -12,7 +12,10 @@ RESERVED_NAMES = ("model", "optimizer", "learningratescheduler", "dataset", *DAT
 # Keys whose values are names of layers.
 REFERENCE_KEYS = ("input_layers", "label_layers", "shared_from")
 # Keys whose values are the user's own text, in which spaces, brackets and bars mean nothing.
-_VERBATIM_KEYS = ("path", "labels", "backbone", "traindata", "validdata", "testdata", "labeldata")
+_VERBATIM_KEYS = (
+    *("path", "labels", "backbone", "weights", "metrics_log"),
+    *("traindata", "validdata", "testdata", "labeldata"),
+)
 
 
 def is_verbatim(key: str) -> bool:

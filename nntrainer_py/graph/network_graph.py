@@ -11,6 +11,7 @@ from nntrainer_py.graph.expansion import expand
 from nntrainer_py.graph.node import Node
 from nntrainer_py.graph.sorting import sort_nodes
 from nntrainer_py.layers.base import expect_shape
+from nntrainer_py.program.initializers import given_initializer
 from nntrainer_py.program.manager import Label, Manager, Scope, ShapeError
 from nntrainer_py.program.state import State, Weight
 from nntrainer_py.program.tensor import Shape, spell
@@ -56,6 +57,8 @@ class NetworkGraph:
         for node, values in trace.values.items():
             node.output_shapes = [value.shape[1:] for value in values]
         self._check_sharing()
+        for node in self.nodes:
+            self._adopt_initial_values(node)
         names = [name for node in self.input_nodes for name in _port_names(node, len(node.layer.input_shape or ()))]
         self.inputs = [
             Port(name, x.shape[1:], is_mask=x.value.storage in manager.masks)
@@ -132,6 +135,14 @@ class NetworkGraph:
                 seen.add(owner)
             owners |= dict.fromkeys(seen, owners.get(owner, owner))
         return owners
+
+    def _adopt_initial_values(self, node: Node) -> None:
+        for name, values in node.layer.section.initial.items():
+            if weight := self.state.weights.get((node.name, name)):
+                if values.shape != weight.tensor.shape:
+                    shapes = f"{spell(weight.tensor.shape)}, but the pretrained one is {spell(values.shape)}"
+                    raise node.layer.error(f"its {name} is {shapes}; to replace a layer, cut the backbone before it")
+                weight.initializer = given_initializer(values)
 
     def _check_sharing(self) -> None:
         for weight in self.state.weights.values():

@@ -4,7 +4,7 @@ from functools import reduce
 from typing import ClassVar
 
 from nntrainer_py import ops
-from nntrainer_py.config.keys import AXIS, BOOLEAN, NUMBER, Key, choice, list_of
+from nntrainer_py.config.keys import AXIS, BOOLEAN, NON_NEGATIVE, NUMBER, Key, choice, list_of
 from nntrainer_py.layers.base import Layer, register_layer
 from nntrainer_py.program.manager import Manager, ShapeError
 from nntrainer_py.program.tensor import Tensor, spell
@@ -94,6 +94,41 @@ class Divide(Layer):
         return ops.divide(a, b)
 
 
+@register_layer("compare")
+class Compare(Layer):
+    """The larger or smaller of a and b; or 1 where a is equal to or less than b, else 0. Axes of size 1 broadcast."""
+
+    operation = Key(choice("max", "min", "equal", "less"), "The last two have no derivative.")
+
+    def forward(self, m: Manager, a: VarGrad, b: VarGrad) -> VarGrad:
+        if self.operation in ("max", "min"):
+            return (ops.maximum if self.operation == "max" else ops.minimum)(a, b)
+        return ops.compare(a, self.operation, b)
+
+
+@register_layer("affine")
+class Affine(Layer):
+    """x * scale + offset."""
+
+    scale = Key(NUMBER, "The factor.", "1")
+    offset = Key(NUMBER, "Added afterwards.", "0")
+
+    def forward(self, m: Manager, x: VarGrad) -> VarGrad:
+        y = x if self.scale == 1 else ops.multiply(x, self.scale)
+        return ops.add(y, self.offset) if self.offset else y
+
+
+@register_layer("function")
+class Function(Layer):
+    """Applies a function to each value: one that is no activation, or an activation with a parameter."""
+
+    function = Key(choice("abs", "erf", "exp", "floor", "log", "elu", "leaky_relu"), "The function.")
+    parameter = Key(NON_NEGATIVE, "The scale of `elu` below zero (by default 1), or that of `leaky_relu` (0.01).", None)
+
+    def forward(self, m: Manager, x: VarGrad) -> VarGrad:
+        return ops.apply(x, self.function, self.parameter)
+
+
 @register_layer("matmul")
 class MatMul(Layer):
     """The matrix product of C:M:K and C:K:N, which is C:M:N."""
@@ -171,6 +206,14 @@ class ReduceMean(ReduceSum):
 
     def forward(self, m: Manager, x: VarGrad) -> VarGrad:
         return ops.reduce_mean(x, self.axis)
+
+
+@register_layer("reduce_max")
+class ReduceMax(ReduceSum):
+    """The maximum along an axis, which stays with size 1. Equal maxima share the derivative."""
+
+    def forward(self, m: Manager, x: VarGrad) -> VarGrad:
+        return ops.reduce_max(x, self.axis)
 
 
 @register_layer("cast")

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nntrainer_py import ops
-from nntrainer_py.config.keys import BOOLEAN, COUNT, FRACTION, Key, choice
+from nntrainer_py.config.keys import BOOLEAN, COUNT, FRACTION, NUMBER, Key, choice
 from nntrainer_py.layers.base import Layer, WeightedLayer, expect_shape, register_layer
+from nntrainer_py.layers.dense import Projecting
 from nntrainer_py.ops.attention import attention_weights
 from nntrainer_py.program.manager import Manager, ShapeError
 from nntrainer_py.program.var_grad import VarGrad
@@ -15,24 +16,31 @@ from nntrainer_py.program.var_grad import VarGrad
 
 @register_layer("attention")
 class Attention(Layer):
-    """softmax(query @ key.T) @ value, without weights. The inputs are query, value and, if it differs, key."""
+    """softmax(query @ key.T) @ value, without weights. The inputs are query, value and, if it differs, key.
+
+    Each channel is a head. A fourth input, which broadcasts to heads:Tq:Tk, is added to the scaled scores.
+    """
 
     scaled_dot_product = Key(BOOLEAN, "Divide the scores by the root of the width.", "false")
+    scale = Key(NUMBER, "Multiply the scores by this.", "1")
     causal_mask = Key(BOOLEAN, "Let no position see a later one.", "false")
 
-    def forward(self, m: Manager, query: VarGrad, value: VarGrad, key: VarGrad | None = None) -> VarGrad:
+    def forward(
+        self, m: Manager, query: VarGrad, value: VarGrad, key: VarGrad | None = None, mask: VarGrad | None = None
+    ) -> VarGrad:
         if self.causal_mask and query.shape[2] != value.shape[2]:
             raise ShapeError("a causal mask needs as many queries as values")
-        scale = 1 / sqrt(query.shape[3]) if self.scaled_dot_product else 1.0
-        return ops.attention(query, key or value, value, scale, causal=self.causal_mask)
+        scale = self.scale / sqrt(query.shape[3]) if self.scaled_dot_product else self.scale
+        return ops.attention(query, key or value, value, scale, mask, self.causal_mask)
 
 
 @register_layer("multi_head_attention")
-class MultiHeadAttention(WeightedLayer):
+class MultiHeadAttention(Projecting):
     """Projects query, key and value (1:T:D), attends with each head, joins the heads and projects again.
 
     An optional fourth input, heads:Tq:Tk or anything that broadcasts to it, is added to the scaled scores.
     As in nntrainer, the biases take the weights' initializer, regularizer and decay.
+    With LoRA each of the four projections gets an adapter, and only those train.
     """
 
     num_heads = Key(COUNT, "The number of heads.", "1")
@@ -73,8 +81,9 @@ class MultiHeadAttention(WeightedLayer):
         return [self._project(m, "output", joined, self.output_shape or width), *shown]
 
     def _project(self, m: Manager, name: str, x: VarGrad, width: int) -> VarGrad:
-        weight = self.weight(m, f"{name}_weight", (x.shape[3], width))
-        return ops.linear(x, weight, None if self.disable_bias else self.weight(m, f"{name}_bias", (width,)))
+        weight = self.weight(m, f"{name}_weight", (x.shape[3], width), trainable=not self.lora_rank)
+        bias = None if self.disable_bias else self.weight(m, f"{name}_bias", (width,), trainable=not self.lora_rank)
+        return self.adapted(m, f"{name}_", x, ops.linear(x, weight, bias))
 
     def _heads(self, m: Manager, name: str, x: VarGrad, width: int) -> VarGrad:
         """1:T:D projected to heads:T:width."""

@@ -2,32 +2,43 @@
 
 from nntrainer_py import ops
 from nntrainer_py.config.keys import COUNT, NAME, POSITIVE, SHAPE, Key, Kind, choice
-from nntrainer_py.layers.base import WeightedLayer, expect_shape, register_layer
+from nntrainer_py.layers.base import Layer, WeightedLayer, expect_shape, register_layer
 from nntrainer_py.program.manager import Manager
 from nntrainer_py.program.var_grad import VarGrad
 
 
+class Projecting(WeightedLayer):
+    """A layer whose matrices can take LoRA adapters."""
+
+    lora_rank = Key(COUNT, "The rank of a LoRA adapter.", None)
+    lora_alpha = Key(POSITIVE, "Scales the adapter; by default equal to its rank.", None)
+
+    @property
+    def lora_scale(self) -> float:
+        return self.lora_alpha / self.lora_rank if self.lora_alpha and self.lora_rank else 1.0
+
+    def adapted(self, m: Manager, prefix: str, x: VarGrad, y: VarGrad) -> VarGrad:
+        """y, which is a projection of x, plus that of the adapter if there is one."""
+        if not self.lora_rank:
+            return y
+        down = m.weight(f"{prefix}lora_a", (x.shape[3], self.lora_rank), "zeros")
+        up = m.weight(f"{prefix}lora_b", (self.lora_rank, y.shape[3]), "lecun_normal")
+        return ops.add(y, ops.linear(ops.multiply(ops.linear(x, down), self.lora_scale), up))
+
+
 @register_layer("fully_connected")
-class FullyConnected(WeightedLayer):
+class FullyConnected(Projecting):
     """y = x @ weight + bias on the last axis: C:H:W gives C:H:unit. It does not flatten.
 
     With LoRA it adds (lora_alpha / lora_rank) * x @ A @ B, and only A and B train.
     """
 
     unit = Key(COUNT, "The width of the output.")
-    lora_rank = Key(COUNT, "The rank of a LoRA adapter.", None)
-    lora_alpha = Key(POSITIVE, "Scales the adapter; by default equal to its rank.", None)
 
     def forward(self, m: Manager, x: VarGrad) -> VarGrad:
-        width, rank = x.shape[3], self.lora_rank
-        weight = self.weight(m, "weight", (width, self.unit), trainable=not rank)
-        y = ops.linear(x, weight, self.bias(m, "bias", (self.unit,), trainable=not rank))
-        if not rank:
-            return y
-        down = m.weight("lora_a", (width, rank), "zeros")
-        up = m.weight("lora_b", (rank, self.unit), "lecun_normal")
-        narrow = ops.multiply(ops.linear(x, down), (self.lora_alpha or rank) / rank)
-        return ops.add(y, ops.linear(narrow, up))
+        weight = self.weight(m, "weight", (x.shape[3], self.unit), trainable=not self.lora_rank)
+        bias = self.bias(m, "bias", (self.unit,), trainable=not self.lora_rank)
+        return self.adapted(m, "", x, ops.linear(x, weight, bias))
 
 
 @register_layer("embedding")
@@ -60,3 +71,14 @@ class WeightLayer(WeightedLayer):
     def forward(self, m: Manager, x: VarGrad) -> VarGrad:
         shape = self.dim or x.shape[1:]
         return ops.broadcast(self.weight(m, self.weight_name, (1, *shape)), (x.shape[0], *shape))
+
+
+@register_layer("constant")
+class Constant(Layer):
+    """Like `weight`, but its values never train: they come from a weights file. It ignores its input."""
+
+    target_shape = Key(SHAPE, "The shape of the tensor.")
+
+    def forward(self, m: Manager, x: VarGrad) -> VarGrad:
+        values = m.weight("values", (1, *self.target_shape), "zeros", trainable=False)
+        return ops.broadcast(values, (x.shape[0], *self.target_shape))

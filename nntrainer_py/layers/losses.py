@@ -48,6 +48,8 @@ class Loss(Layer):
 
     def total(self, m: Manager, x: VarGrad, valid: VarGrad | None) -> VarGrad:
         losses = self.losses(x, dense_label(m, x))
+        if not isinstance(losses, VarGrad):
+            raise self.error(f"its losses must return a VarGrad, not {losses!r}")
         if valid is None:
             return ops.reduce_mean(losses)
         share = ops.maximum(ops.reduce_mean(valid), 0.5 / valid.value.size)  # no valid row at all gives 0

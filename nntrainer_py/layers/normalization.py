@@ -72,8 +72,12 @@ class LayerNormalization(_Normalization):
     """y = gamma * (x - mean) / sqrt(variance + epsilon) + beta, over some axes of each sample."""
 
     axis = Key(list_of(AXIS), "The axes over which to normalize. gamma and beta span them.")
+    affine = Key(BOOLEAN, "False leaves out gamma and beta.", "true")
 
     def forward(self, m: Manager, x: VarGrad) -> VarGrad:
+        if not self.affine:
+            one, zero = (ops.constant(m, value, (1, 1, 1, 1)) for value in (1, 0))
+            return ops.normalize(x, self.axis, one, zero, self.epsilon)[0]
         shape = tuple(size if axis in self.axis else 1 for axis, size in enumerate(x.shape))
         return ops.normalize(x, self.axis, *self.gamma_and_beta(m, shape), self.epsilon)[0]
 

@@ -3,9 +3,10 @@
 from math import prod
 
 from nntrainer_py import ops
-from nntrainer_py.config.keys import AXIS, COUNT, SHAPE, Key, Kind, list_of
+from nntrainer_py.config.keys import AXIS, COUNT, SHAPE, Key, Kind, integer, list_of
 from nntrainer_py.layers.base import Layer, register_layer
 from nntrainer_py.program.manager import Manager, ShapeError
+from nntrainer_py.program.tensor import MAX_RANK
 from nntrainer_py.program.var_grad import VarGrad
 
 _MAX_PARTS = 100_000
@@ -49,6 +50,31 @@ class Permute(Layer):
         if sorted(self.direction) != [1, 2, 3]:
             raise self.error("direction must list each of 1, 2 and 3 once", "direction")
         return ops.permute(x, (0, *self.direction))
+
+
+@register_layer("rearrange")
+class Rearrange(Layer):
+    """Views each sample with up to five axes, reorders those, and gives the result a shape C:H:W."""
+
+    sizes = Key(list_of(COUNT), "The axes of the view.")
+    direction = Key(list_of(integer(1, MAX_RANK - 1)), "The new order of those axes, which count from 1.")
+    target_shape = Key(SHAPE, "The shape of the output.")
+
+    def forward(self, m: Manager, x: VarGrad) -> VarGrad:
+        if sorted(self.direction) != list(range(1, len(self.sizes) + 1)):
+            raise self.error(f"direction must list each number from 1 to {len(self.sizes)} once", "direction")
+        reordered = ops.permute(ops.reshape(x, (x.shape[0], *self.sizes)), (0, *self.direction))
+        return ops.reshape(reordered, (x.shape[0], *self.target_shape))
+
+
+@register_layer("broadcast")
+class Broadcast(Layer):
+    """Repeats its input along axes of size 1."""
+
+    target_shape = Key(SHAPE, "The shape of the output.")
+
+    def forward(self, m: Manager, x: VarGrad) -> VarGrad:
+        return ops.broadcast(x, (x.shape[0], *self.target_shape))
 
 
 @register_layer("concat")

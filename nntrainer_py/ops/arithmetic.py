@@ -22,6 +22,20 @@ def detach(x: VarGrad) -> VarGrad:
     return VarGrad(x.manager, x.value)
 
 
+def axis_of(x: VarGrad, axis: int) -> int:
+    """The axis counted from the front. A negative one counts from the back."""
+    rank = len(x.shape)
+    if not -rank <= axis < rank:
+        raise ShapeError(f"a value with {rank} axes has no axis {axis}")
+    return axis % rank
+
+
+def _manager_of(a: VarGrad) -> Manager:
+    if not isinstance(a, VarGrad):
+        raise ShapeError(f"an operation's first operand must be a VarGrad, not {a!r}; put a number second")
+    return a.manager
+
+
 def broadcast_shape(*shapes: Shape) -> Shape:
     rank = max(map(len, shapes))
     columns = list(zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True))
@@ -46,11 +60,12 @@ def pass_back(x: VarGrad, dy: Tensor, factor: Tensor | None = None, alpha: float
 
 def _prepare(a: VarGrad, b: VarGrad | float) -> tuple[VarGrad, Tensor]:
     """b as a VarGrad, and a new tensor for the result, laid out like the larger operand."""
+    m = _manager_of(a)
     if not isinstance(b, VarGrad):
-        b = constant(a.manager, b)
+        b = constant(m, b)
     shape = broadcast_shape(a.shape, b.shape)
     larger = a.value if a.value.distinct >= b.value.distinct else b.value
-    return b, a.manager.like(larger.broadcast(shape))
+    return b, m.like(larger.broadcast(shape))
 
 
 def add(a: VarGrad, b: VarGrad | float) -> VarGrad:
@@ -71,7 +86,7 @@ def subtract(a: VarGrad, b: VarGrad | float) -> VarGrad:
 
 
 def multiply(a: VarGrad, b: VarGrad | float) -> VarGrad:
-    m = a.manager
+    m = _manager_of(a)
     if not isinstance(b, VarGrad):
         alpha = float(b)
         y = m.compute(POINTWISE, a.value, x=a.value, alpha=alpha)
@@ -88,7 +103,7 @@ def multiply(a: VarGrad, b: VarGrad | float) -> VarGrad:
 
 
 def divide(a: VarGrad, b: VarGrad | float) -> VarGrad:
-    m = a.manager
+    m = _manager_of(a)
     divisor, y = _prepare(a, b)
     m.emit(BINARY, y=y, a=a.value, b=divisor.value, operation="divide")
 
@@ -111,7 +126,7 @@ def minimum(a: VarGrad, b: VarGrad | float) -> VarGrad:
 
 
 def _select(a: VarGrad, b: VarGrad | float, operation: str) -> VarGrad:
-    m = a.manager
+    m = _manager_of(a)
     other, y = _prepare(a, b)
     m.emit(BINARY, y=y, a=a.value, b=other.value, operation=operation)
 
@@ -127,6 +142,8 @@ def _select(a: VarGrad, b: VarGrad | float, operation: str) -> VarGrad:
 
 def compare(a: VarGrad, operation: str, b: VarGrad | float) -> VarGrad:
     """1 where a is "equal" to or "less" than b, else 0."""
+    if operation not in ("equal", "less"):
+        raise ShapeError(f"a comparison is 'equal' or 'less', not {operation!r}; swap the operands for 'greater'")
     other, y = _prepare(a, b)
     a.manager.emit(BINARY, y=y, a=a.value, b=other.value, operation=operation)
     return VarGrad(a.manager, y)
@@ -134,7 +151,7 @@ def compare(a: VarGrad, operation: str, b: VarGrad | float) -> VarGrad:
 
 def apply(x: VarGrad, function: str, parameter: float | None = None) -> VarGrad:
     """A function of one number: a built-in one such as "relu" or "exp", or a registered activation."""
-    m = x.manager
+    m = _manager_of(x)
     if function == "none":
         return x
     settings: dict[str, float | str]

@@ -1,6 +1,6 @@
 """Looking values up by indices, which are floats like all data. No kernel uses one without checking it."""
 
-from nntrainer_py.ops.arithmetic import broadcast_shape
+from nntrainer_py.ops.arithmetic import axis_of, broadcast_shape
 from nntrainer_py.program.kernels import CHECK_INDEX, GATHER, SCATTER
 from nntrainer_py.program.tensor import Tensor
 from nntrainer_py.program.var_grad import VarGrad
@@ -17,7 +17,7 @@ def gather(x: VarGrad, axis: int, index: VarGrad) -> VarGrad:
 
     Indices are truncated to whole numbers, and one that is out of range stops the step.
     """
-    m = x.manager
+    m, axis = x.manager, axis_of(x, axis)
     shape = broadcast_shape(tuple(1 if a == axis else size for a, size in enumerate(x.shape)), index.shape)
 
     def indexed_first(tensor: Tensor) -> Tensor:

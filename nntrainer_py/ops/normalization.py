@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from nntrainer_py.ops.arithmetic import axis_of
 from nntrainer_py.ops.reductions import reduced_like
 from nntrainer_py.program.kernels import (
     MOMENTS,
@@ -50,7 +51,7 @@ def normalize(
 
 def softmax(x: VarGrad, axis: int = -1) -> VarGrad:
     m = x.manager
-    axis %= len(x.shape)
+    axis = axis_of(x, axis)
     y = m.like(x.value)
     m.emit(SOFTMAX, y=y.move_last(axis), x=x.value.move_last(axis))
 

@@ -2,13 +2,19 @@
 
 from collections.abc import Collection
 
+from nntrainer_py.ops.arithmetic import axis_of
 from nntrainer_py.program.kernels import BINARY, MAXIMUM, POINTWISE, SUMS
+from nntrainer_py.program.manager import ShapeError
 from nntrainer_py.program.tensor import Tensor
 from nntrainer_py.program.var_grad import VarGrad
 
 
 def reduced_like(x: VarGrad, axes: Collection[int] | None, name: str = "") -> Tensor:
     """A new tensor for a reduction of x over `axes`, or over all of them."""
+    if axes is not None:
+        if not isinstance(axes, Collection):
+            raise ShapeError(f"the axes of a reduction are a tuple, such as (3,), not {axes!r}")
+        axes = {axis_of(x, axis) for axis in axes}
     shape = tuple(1 if axes is None or axis in axes else size for axis, size in enumerate(x.shape))
     return x.manager.tensor(shape, x.value.order, name)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 from math import prod
 
-from nntrainer_py.ops.arithmetic import broadcast_shape, pass_back
+from nntrainer_py.ops.arithmetic import axis_of, broadcast_shape, pass_back
 from nntrainer_py.program.kernels import FILL, POINTWISE
 from nntrainer_py.program.manager import ShapeError
 from nntrainer_py.program.tensor import Shape, Tensor, dense_strides, inverse, spell
@@ -23,10 +23,10 @@ def arrange(x: VarGrad, order: Sequence[int] | None = None) -> VarGrad:
 
 def reshape(x: VarGrad, shape: Shape) -> VarGrad:
     """The same elements in row-major order."""
-    m = x.manager
+    m, shape = x.manager, tuple(shape)
     if shape == x.shape:
         return x
-    if prod(shape) != x.value.size:
+    if prod(shape) != x.value.size or min(shape) < 1:
         raise ShapeError(f"{spell(x.shape[1:])} cannot be reshaped to {spell(shape[1:])}")
     if x.value.try_reshape(shape) is None:
         x = arrange(x)
@@ -44,7 +44,9 @@ def reshape(x: VarGrad, shape: Shape) -> VarGrad:
 
 def permute(x: VarGrad, axes: Sequence[int]) -> VarGrad:
     """Axis j of the result is axis axes[j] of x."""
-    m = x.manager
+    m, axes = x.manager, [axis_of(x, axis) for axis in axes]
+    if sorted(axes) != list(range(len(x.shape))):
+        raise ShapeError(f"{tuple(axes)} does not list each of {len(x.shape)} axes once")
     return m.track(x.value.permute(axes), (x,), lambda dy: m.accumulate(x, dy.permute(inverse(axes))))
 
 
@@ -56,7 +58,7 @@ def broadcast(x: VarGrad, shape: Shape) -> VarGrad:
 
 def split(x: VarGrad, axis: int, sizes: Sequence[int]) -> list[VarGrad]:
     """Consecutive parts along `axis`, whose sizes add up to all of it."""
-    m = x.manager
+    m, axis = x.manager, axis_of(x, axis)
     if sum(sizes) != x.shape[axis] or min(sizes) < 1:
         raise ShapeError(f"axis {axis} of {spell(x.shape[1:])} cannot be split into {list(sizes)}")
     if len(sizes) == 1:
@@ -80,7 +82,7 @@ def slice_axis(x: VarGrad, axis: int, start: int, stop: int) -> VarGrad:
 
 
 def concat(parts: Sequence[VarGrad], axis: int) -> VarGrad:
-    m = parts[0].manager
+    m, axis = parts[0].manager, axis_of(parts[0], axis)
     if len({(*x.shape[:axis], *x.shape[axis:][1:]) for x in parts}) > 1:
         shapes = " and ".join(spell(x.shape[1:]) for x in parts)
         raise ShapeError(f"{shapes} cannot be joined on axis {axis}, since their other axes differ")
@@ -101,7 +103,7 @@ def concat(parts: Sequence[VarGrad], axis: int) -> VarGrad:
 
 
 def pad(x: VarGrad, axis: int, before: int, after: int, value: float = 0.0) -> VarGrad:
-    m = x.manager
+    m, axis = x.manager, axis_of(x, axis)
 
     def border(size: int) -> list[VarGrad]:
         shape = tuple(size if a == axis else s for a, s in enumerate(x.shape))

@@ -36,3 +36,7 @@ def named_initializer(name: str, shape: Shape) -> Initializer:
     # nntrainer's lecun_uniform has the deviation as its bound, and so a third of the variance.
     bound = np.float32(sqrt(variance if family == "lecun" else 3 * variance))
     return lambda key, positions: (randomness.uniform(key, positions) * 2 - 1) * bound
+
+
+def given_initializer(values: NDArray[np.floating]) -> Initializer:
+    return lambda key, positions: values.flat[positions]

@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from math import prod
 from typing import Any, NamedTuple
 
-from nntrainer_py.program.initializers import Initializer, named_initializer
+from nntrainer_py.errors import suggestion
+from nntrainer_py.program.initializers import INITIALIZERS, Initializer, named_initializer
 from nntrainer_py.program.kernels import EPILOGUE_INPUTS, FILL, POINTWISE, Kernel
 from nntrainer_py.program.program import Call, Phase
 from nntrainer_py.program.state import Penalties, State, Weight, persistent_tensor
@@ -150,7 +151,9 @@ class Manager:
         decay: float = 0.0,
     ) -> VarGrad:
         """The current layer's weight of this name. A weight file holds them in the order first asked for."""
-        scope = self.scope
+        scope, shape = self.scope, (shape,) if isinstance(shape, int) else tuple(shape)
+        if isinstance(initializer, str) and initializer not in INITIALIZERS:
+            raise ShapeError(f"there is no initializer '{initializer}'{suggestion(initializer, INITIALIZERS)}")
         weight = self.state.weights.get((scope.weights_of, name))
         if weight is None:
             _check_size(shape)

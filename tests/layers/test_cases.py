@@ -15,6 +15,7 @@ from nntrainer_py.program.functions import PYTHON_FUNCTIONS
 
 needs_torch = pytest.mark.skipif(torch is None, reason="PyTorch is not installed")
 TOLERANCE = 2e-5
+NEVER_TRAINED = ("constant", "centroid_knn")
 NO_DERIVATIVE_OF_A_LOSS = ("constant_derivative", "centroid_knn")
 
 
@@ -109,7 +110,7 @@ def trains(case, name):
         return name.startswith("probe")
     if "lora_rank" in case.keys:
         return "lora" in name
-    return case.keys.get("trainable", True) and "moving" not in name and case.type != "centroid_knn"
+    return case.keys.get("trainable", True) and "moving" not in name and case.type not in NEVER_TRAINED
 
 
 @needs_torch

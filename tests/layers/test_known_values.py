@@ -68,7 +68,7 @@ def test_maximum_survives_rounding_between_the_passes(maximum):
     model = build(spec_of(*layers, layer("pow", exponent=2), loss="constant_derivative"))
     model.set_weights({"x:weight": [1, 3, 2]})
     plan = training_plan(model, 1)
-    bound = model._engine.bind(next(iter(model._engine._plans)))
+    bound = model._engine.bind(next(iter(model._engine.planner.plans)))
     bound.load_batch(lambda batch: batch[0].fill(2.5))
     turn = next(i for i, call in enumerate(plan.program.calls) if call.phase.value == "backward")
     bound.run(0, turn)

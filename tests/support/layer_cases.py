@@ -99,6 +99,7 @@ case("fully_connected", ROWS, lambda c, x: ref.dense(c, x).tanh(), unit=17, dist
 case("fully_connected", IMAGE, lambda c, x: ref.dense(c, x).view(BATCH, 1, 1, -1), unit=5, flatten=True)
 case("embedding", indices(7, 1, 1, 17), lambda c, x: F.embedding(x[:, :, 0].long(), c["table"]), in_dim=7, out_dim=33)
 case("weight", ROW, lambda c, x: c["w"].expand(BATCH, 2, 3, 17), dim=(2, 3, 17), weight_name="w", tensor_dtype="FP32")
+case("constant", ROW, lambda c, x: c["values"].expand(BATCH, 2, 3, 17) + 0 * x.sum(), target_shape=(2, 3, 17))
 
 case("conv2d", IMAGE, ref.convolution(), filters=5, kernel_size=(3, 2))
 case("conv2d", IMAGE, ref.convolution((1, 1, 1, 1)), filters=33, kernel_size=3, padding="same")
@@ -139,6 +140,7 @@ case("batch_normalization", DEEP, lambda c, x: ref.batch_norm(1)(c, x).relu(), a
 for axes in ((3,), (1,), (1, 3), (1, 2, 3)):
     case("layer_normalization", IMAGE, ref.layer_norm, axis=axes)
 case("layer_normalization", ROWS, ref.layer_norm, axis=(3,), epsilon=0.1, trainable=False)
+case("layer_normalization", IMAGE, lambda c, x: F.layer_norm(x, (7, 17), eps=1e-3), axis=(2, 3), affine=False)
 case("lrn", DEEP, lambda c, x: F.local_response_norm(x, 5, 1, 0.75, 1))
 case("lrn", IMAGE, lambda c, x: F.local_response_norm(x, 7, 0.3, 0.5, 2), local_size=7, alpha=0.3, beta=0.5, k=2)
 case("lrn", DEEP, ref.within_channel_lrn, norm_region="within_channel", local_size=3, alpha=0.5)
@@ -166,6 +168,17 @@ case("tan", between(-1, 1, 3, 7, 17), lambda c, x: x.tan())
 for axes in ((1,), (2,), (3,), (1, 3)):
     case("reduce_sum", IMAGE, lambda c, x: x.sum(c.key("axis"), keepdim=True), axis=axes)
 case("reduce_mean", DEEP, lambda c, x: x.mean(1, keepdim=True), axis=1)
+case("reduce_max", IMAGE, lambda c, x: x.amax((1, 3), keepdim=True), axis=(1, 3))
+case("compare", [IMAGE, normal(3, 1, 17)], lambda c, a, b: a.maximum(b), operation="max")
+case("compare", [normal(1, 7, 1), IMAGE], lambda c, a, b: a.minimum(b), operation="min")
+case("compare", [IMAGE, normal(3, 1, 1)], lambda c, a, b: (a < b) + 0 * a, operation="less")
+case("compare", [IMAGE, indices(3, 1, 1, 17)], lambda c, a, b: (a == b) + 0 * a, operation="equal")
+case("affine", IMAGE, lambda c, x: 0.5 - 2 * x, scale=-2, offset=0.5)
+for name in ("abs", "erf", "exp", "floor"):
+    case("function", IMAGE, lambda c, x: getattr(x, c.key("function"))(), function=name)
+case("function", POSITIVE, lambda c, x: x.log(), function="log")
+case("function", IMAGE, lambda c, x: F.elu(x, 0.3), function="elu", parameter=0.3)
+case("function", IMAGE, lambda c, x: F.leaky_relu(x, 0.3), function="leaky_relu", parameter=0.3)
 case("cast", IMAGE, lambda c, x: x, tensor_dtype="FP32")
 
 case("flatten", IMAGE, lambda c, x: x.reshape(BATCH, 1, 1, -1))
@@ -174,6 +187,11 @@ case("flatten", IMAGE, lambda c, x: x.reshape(BATCH, 3, 1, -1), start_dimension=
 case("reshape", IMAGE, lambda c, x: x.reshape(BATCH, 17, 3, 7), target_shape=(17, 3, 7))
 case("reshape", IMAGE, lambda c, x: x.reshape(BATCH, 1, 1, -1), target_shape=-1)
 case("permute", IMAGE, lambda c, x: x.permute(0, 3, 1, 2), direction=(3, 1, 2))
+case(
+    "rearrange", DEEP, lambda c, x: x.reshape(BATCH, 2, 9, 5, 3, 2).permute(0, 4, 1, 5, 3, 2).reshape(BATCH, 6, 10, 9),
+    sizes=(2, 9, 5, 3, 2), direction=(4, 1, 5, 3, 2), target_shape=(6, 10, 9),
+)  # fmt: skip
+case("broadcast", normal(3, 1, 17), lambda c, x: x.expand(BATCH, 3, 7, 17), target_shape=(3, 7, 17))
 case("concat", [IMAGE, normal(3, 7, 1), IMAGE], lambda c, *xs: torch.cat(xs, 3))
 case("concat", [ROWS, normal(2, 5, 33)], lambda c, *xs: torch.cat(xs, 1))
 case("concat", [IMAGE, normal(3, 2, 17)], lambda c, *xs: torch.cat(xs, 2), axis=2)
@@ -229,8 +247,13 @@ QUERY, MEMORY = normal(1, 17, 18), normal(1, 35, 18)
 case("attention", [QUERY, MEMORY], ref.attention)
 case("attention", [QUERY, MEMORY, MEMORY], ref.attention, scaled_dot_product=True)
 case("attention", [normal(2, 70, 5)] * 3, ref.attention, causal_mask=True)
+case(
+    "attention", [QUERY, MEMORY, MEMORY, mask(1, 1, 35)],
+    lambda c, q, v, k, bias: (0.3 * q @ k.mT + bias).softmax(-1) @ v, scale=0.3,
+)  # fmt: skip
 for masks, keys in (
     ([], {}),
+    ([], {"lora_rank": 2, "lora_alpha": 3}),
     ([], {"projected_key_dim": 17, "projected_value_dim": 5, "output_shape": 33, "disable_bias": True}),
     ([], {"causal_mask": True, "dropout_rate": 0.3}),
     ([mask(3, 17, 35)], {"dropout_rate": 0.3}),

@@ -49,7 +49,8 @@ class RandomGraph:
         self._pool, self._read, self._shareable = [], set(), []
         self._add("input", [], input_shape=self._shape())
         self._add("conv2d", self._pool[:1], filters=pick((1, 3, 9, 17)), kernel_size=1, bias_initializer="he_normal")
-        for _ in range(self.random.randint(3, 12)):
+        self._grow(list(RECIPES)[seed % len(RECIPES)])  # so that a few dozen seeds hold every type
+        for _ in range(self.random.randint(2, 11)):
             self._grow()
         ends = [output for output in self._pool if output.name not in self._read]
         for output in [*ends, *self.random.sample(self._pool, pick((0, 1)))] or self._pool[-1:]:
@@ -132,14 +133,15 @@ class RandomGraph:
         squashed = self._add("activation", [x], activation="sigmoid")
         return self._add("input", squashed, scale=0.75, mean=-0.25)[0]
 
-    def _grow(self):
+    def _grow(self, type=None):
         pick = self.random.choice
-        if self._chance(0.12):
+        largest = inf if type else _LARGEST
+        if type is None and self._chance(0.12):
             type, inputs, keys = pick(self._shareable)
             inputs = [x if x.name in self._limits else self._shaped(x.shape) for x in inputs]
             self._add(type, inputs, **keys)
             return
-        type = pick(_COMMON) if self._chance(0.45) else pick(list(RECIPES))
+        type = type or pick(_COMMON if self._chance(0.45) else list(RECIPES))
         inputs, keys = RECIPES[type](self, self._any(), pick)
         if type != "activation" and self._chance(0.3):
             keys["activation"] = pick(BUILT_IN_ACTIVATIONS)
@@ -148,7 +150,7 @@ class RandomGraph:
             keys["clip_grad_by_norm"] = pick((None,) * 8 + (0.1, 5))
             if type in ("fully_connected", "conv2d", "gru"):
                 keys |= pick(({}, {}, {"weight_decay": 0.1, "bias_decay": 0.2}, {"weight_regularizer": "l2norm"}))
-        if not self._add(type, inputs, _LARGEST, **keys):
+        if not self._add(type, inputs, largest, **keys):
             for x in inputs:
                 if x.name in self._limits:
                     self._add("mse", [x])
@@ -274,7 +276,15 @@ RECIPES = {
     **dict.fromkeys(("negative", "sin", "cos", "cast", "multiout", "preprocess_flip"), _single()),
     **dict.fromkeys(("sqrt", "tan"), _single(RandomGraph._positive)),
     "pow": _single(RandomGraph._positive, exponent=(2, -1, 0.5)),
-    **dict.fromkeys(("reduce_sum", "reduce_mean"), _single(axis=_AXES)),
+    **dict.fromkeys(("reduce_sum", "reduce_mean", "reduce_max"), _single(axis=_AXES)),
+    "compare": lambda g, x, pick: ([x, g._shaped((1, 1, x.shape[2]))], {"operation": pick(("max", "min"))}),
+    "affine": _single(scale=(1, -0.5), offset=(0, 0.5)),
+    "function": _single(function=("erf", "elu", "leaky_relu"), parameter=(0.3,)),
+    "constant": lambda g, x, pick: ([x], {"target_shape": x.shape}),
+    "broadcast": lambda g, x, pick: ([x], {"target_shape": [max(size, 2) for size in x.shape]}),
+    "rearrange": lambda g, x, pick: (
+        [x], {"sizes": x.shape[::-1], "direction": g.random.sample(_AXES, 3), "target_shape": x.shape}
+    ),
     "flatten": _single(start_dimension=(1, 2), end_dimension=(2, 3)),
     "reshape": lambda g, x, pick: ([x], {"target_shape": g.random.sample(x.shape, 3)}),
     "permute": lambda g, x, pick: ([x], {"direction": g.random.sample(_AXES, 3)}),

@@ -238,8 +238,14 @@ def attention(c, query, value, key=None):
 
 
 def multi_head_attention(c, query, key, value, mask=0):
+    def project(name, x):
+        weight = c[f"{name}_weight"]
+        if c.key("lora_rank"):
+            weight = weight + c.key("lora_alpha") / c.key("lora_rank") * c[f"{name}_lora_a"] @ c[f"{name}_lora_b"]
+        return affine(x, weight, c[f"{name}_bias"])
+
     q, k, v = (
-        affine(x[:, 0], c[f"{name}_weight"], c[f"{name}_bias"]).unflatten(2, (c.key("num_heads"), -1)).transpose(1, 2)
+        project(name, x[:, 0]).unflatten(2, (c.key("num_heads"), -1)).transpose(1, 2)
         for name, x in (("query", query), ("key", key), ("value", value))
     )
     scores = q @ k.mT / math.sqrt(q.shape[3]) + mask
@@ -247,7 +253,7 @@ def multi_head_attention(c, query, key, value, mask=0):
         scores = scores + torch.full(scores.shape[2:], -math.inf).triu(1)
     weights = {"before": scores.softmax(3)}
     weights["after"] = c.dropout(weights["before"])
-    y = affine((weights["after"] @ v).transpose(1, 2).flatten(2), c["output_weight"], c["output_bias"])[:, None]
+    y = project("output", (weights["after"] @ v).transpose(1, 2).flatten(2))[:, None]
     if (shown := weights.get(c.key("return_attention_weight"))) is None:
         return y
     return [y, shown.mean(1, keepdim=True) if c.key("average_attention_weight", True) else shown]

@@ -1,0 +1,58 @@
+"""The keys of a backbone that adapt it to another task: `output`, `train` and `lora`."""
+
+from fnmatch import fnmatchcase
+
+from nntrainer_py.config.keys import COUNT, NAME, POSITIVE, list_of
+from nntrainer_py.config.spec import Section, Value
+from nntrainer_py.config.values import take
+from nntrainer_py.errors import ConfigError, suggestion
+
+_LORA_TYPES = ("fully_connected", "multi_head_attention")
+_DEFAULT_RANK = 8
+
+
+def _matching(section: Section, key: str, layers: list[Section], what: str = "layer") -> list[list[Section]]:
+    """For each pattern of `key`, the layers with that name or within that module, as `a.b` and `a/b` are in `a`."""
+    place = section.values[key].place if key in section.values else section.place
+    groups = []
+    for pattern in take(section, key, list_of(NAME)) or ():
+        forms = (pattern, f"{pattern}[./]*")
+        groups.append([layer for layer in layers if any(fnmatchcase(layer.name, form) for form in forms)])
+        if not groups[-1]:
+            hint = suggestion(pattern, [layer.name for layer in layers])
+            raise ConfigError(f"[{section.name}] {key}: '{pattern}' matches no {what} of the backbone{hint}", place)
+    return groups
+
+
+def cut_at_output(section: Section, layers: list[Section]) -> list[Section]:
+    """The layers that lead to the last match of each pattern in `output`."""
+    waiting = [group[-1].name for group in _matching(section, "output", layers)]
+    if not waiting:
+        return layers
+    sources = {}
+    for above, layer in zip([None, *layers], layers, strict=False):
+        listed = [name.partition("(")[0] for name in layer.word("input_layers").split(",") if name]
+        sources[layer.name] = listed or ([above.name] if above and "input_shape" not in layer.values else [])
+    kept = set()
+    while waiting:
+        if (name := waiting.pop()) not in kept:
+            kept.add(name)
+            waiting += sources.get(name, ())
+    return [layer for layer in layers if layer.name in kept]
+
+
+def choose_what_trains(section: Section, layers: list[Section], trainable: bool) -> None:
+    """With `train` or `lora`, only what they match trains. Without them, `trainable` holds for all layers."""
+    dense = [layer for layer in layers if layer.word("type") in _LORA_TYPES]
+    trained = {layer.name for group in _matching(section, "train", layers) for layer in group}
+    adapted = {layer.name for group in _matching(section, "lora", dense, "dense or attention layer") for layer in group}
+    lora: dict[str, float | None] = {}
+    if adapted:
+        lora["lora_rank"] = take(section, "lora_rank", COUNT) or _DEFAULT_RANK
+        lora["lora_alpha"] = take(section, "lora_alpha", POSITIVE)
+    for layer in layers:
+        layer.values.pop("trainable", None)
+        if layer.name in adapted:
+            layer.values |= {key: Value(str(value), section.place) for key, value in lora.items() if value}
+        elif not (layer.name in trained if trained or adapted else trainable):
+            layer.values["trainable"] = Value("false", section.place)

@@ -1,0 +1,190 @@
+"""A model's weights in a safetensors file, under our names ("layer:weight") or under PyTorch's."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+
+from nntrainer_py.backends.base import Array
+from nntrainer_py.engine import Engine
+from nntrainer_py.errors import Place, WeightsError, warn
+from nntrainer_py.formats.notes import Notes, parse_class_names
+from nntrainer_py.formats.safetensors import FLOAT_TYPES, Entry, is_finite, read_header, read_into, write_tensors
+from nntrainer_py.formats.torch_names import Source, torch_sources
+from nntrainer_py.graph import NetworkGraph
+from nntrainer_py.program.state import Weight
+from nntrainer_py.program.tensor import Shape, spell
+from nntrainer_py.weights_file import WeightsFile
+
+# The metadata's "holds" says what the writer meant to include: "all", "trained" or "pretrained".
+_HOLDS = "holds"
+_LISTED = 8
+_STATISTICS = ("moving_mean", "moving_variance", "map", "num_samples")  # they change without a gradient
+
+
+class Loaded(NamedTuple):
+    notes: Notes
+    missing: list[Weight]  # that the file was meant to hold, or may have been
+    found: set[Weight]
+
+
+class _Match(NamedTuple):
+    weight: Weight
+    name: str
+    entry: Entry
+    source: Source
+
+    @property
+    def blocks(self) -> list[Entry]:
+        rows = self.entry.shape[0] // self.source.parts if self.source.parts > 1 else 0
+        return [self.entry.rows(i * rows, (i + 1) * rows) for i in self.source.blocks] if rows else [self.entry]
+
+    @property
+    def expected(self) -> Shape:
+        """The shape that the tensor should have."""
+        shape = self.weight.tensor.shape
+        rows, *rest = (shape[axis] for axis in self.source.axes or range(len(shape)))
+        return (rows * self.source.parts // len(self.source.blocks), *rest)
+
+    @property
+    def fits(self) -> bool:
+        """Axes of size 1 do not count, unless the tensor is cut into blocks of rows."""
+        if self.source.parts > 1:
+            return self.entry.shape == self.expected
+        return [n for n in self.entry.shape if n != 1] == [n for n in self.expected if n != 1]
+
+
+def write_safetensors(path: str, engine: Engine, notes: Notes, optimizer_state: bool, trainable_only: bool) -> None:
+    graph, store = engine.compiler.graph, engine.store
+    weights = _trained(graph) if trainable_only else graph.saved_weights()
+    tensors = {weight.full_name: weight.tensor for weight in weights}
+    if optimizer_state:
+        tensors |= {f"{weight.full_name}:{name}": slot for weight in weights for name, slot in weight.slots.items()}
+    metadata = {_HOLDS: "trained" if trainable_only else "all", "epochs": str(notes.epochs)}
+    metadata["steps"] = str(store.steps_done)
+    if notes.class_names:
+        metadata["classes"] = json.dumps(notes.class_names)
+
+    def arrays() -> Iterator[Array]:
+        for tensor in tensors.values():
+            with store.reading(tensor) as values:
+                yield values
+
+    write_tensors(path, {name: tensor.shape for name, tensor in tensors.items()}, arrays(), metadata)
+
+
+def _trained(graph: NetworkGraph) -> list[Weight]:
+    """The weights that training can change."""
+    layers = {node.name: node.layer for node in graph.nodes}
+
+    def gathers(user: str) -> bool:
+        updates = getattr(layers[user], "update_statistics", None)
+        return layers[user].trainable if updates is None else bool(updates)
+
+    saved = graph.saved_weights()
+    return [each for each in saved if each.trainable or (each.name in _STATISTICS and any(map(gathers, each.users)))]
+
+
+def write_pretrained(path: str, graph: NetworkGraph) -> None:
+    """The weights that ONNX backbones brought."""
+    brought = {node.name: node.layer.section.initial for node in graph.nodes}
+    arrays = {w.full_name: brought[w.layer][w.name] for w in graph.saved_weights() if w.name in brought[w.layer]}
+    write_tensors(path, {name: array.shape for name, array in arrays.items()}, arrays.values(), {_HOLDS: "pretrained"})
+
+
+def read_safetensors(path: str, engine: Engine, resume: bool, lazily: bool) -> Loaded:
+    """The whole file is checked first, so a bad one changes nothing. `resume` reads the optimizer's state too."""
+    place = Place(path)
+    if not os.path.isfile(path):
+        raise WeightsError("this is not a file" if os.path.exists(path) else "there is no such file", place)
+    try:
+        with open(path, "rb") as file:
+            return _read(file, engine, resume, lazily, place)
+    except OSError as cause:
+        raise WeightsError(f"cannot read this file: {cause.strerror or cause}", place) from None
+
+
+def _read(file: BinaryIO, engine: Engine, resume: bool, lazily: bool, place: Place) -> Loaded:
+    graph, store = engine.compiler.graph, engine.store
+    entries, metadata = read_header(file, place)
+    entries = {name: entry for name, entry in entries.items() if entry.dtype in FLOAT_TYPES}
+    matches = list(_matches(graph, entries))
+    found, used = {match.weight for match in matches}, {match.name for match in matches}
+    missing = [weight for weight in graph.saved_weights() if weight not in found]
+    unused = [name for name in entries if name not in used and name.rpartition(":")[0] not in used]
+    wrong = [f"{m.name} is {spell(m.entry.shape) or 1}, not {spell(m.expected)}" for m in matches if not m.fits]
+    if wrong or not matches:
+        account = _account({"of the wrong shape": wrong, "missing": _names(missing), "unused": unused}, "\n  ")
+        raise WeightsError(f"these weights do not fit the model, and none was loaded:\n  {account}", place)
+
+    slots = [
+        (slot, entry, name)
+        for match in (matches if resume else ())
+        for kind, slot in match.weight.slots.items()
+        if (entry := entries.get(name := f"{match.name}:{kind}")) and entry.shape == slot.shape
+    ]
+    checked = chain(((m.name, block) for m in matches for block in m.blocks), ((name, e) for _, e, name in slots))
+    for name, entry in checked:
+        if not is_finite(file, entry):
+            raise WeightsError(f"the tensor {name} holds values that are not finite", place)
+    names = parse_class_names(metadata.get("classes"), place)
+    if unused and metadata.get(_HOLDS) != "pretrained":  # a backbone is often cut short
+        warn(_account({"unused": unused}), place)
+
+    source = WeightsFile(file.fileno(), place.file)
+    for match in matches:
+        if match.entry.dtype == "F32" and match.source.axes is None and len(match.blocks) == 1:
+            store.defer(match.weight, source, match.blocks[0].offset)
+            continue
+        with store.writing(match.weight.tensor) as array:
+            in_file_order = array.transpose(match.source.axes or range(array.ndim))
+            for block, part in zip(match.blocks, np.split(in_file_order, len(match.blocks)), strict=True):
+                read_into(file, block, part)
+    if not lazily:
+        store.settle()
+    store.reset_optimizer()
+    for slot, entry, _ in slots:
+        with store.writing(slot) as array:
+            read_into(file, entry, array)
+    store.steps_done = _counter(metadata, "steps") if resume else 0
+
+    if metadata.get(_HOLDS) == "pretrained":
+        missing = []
+    elif metadata.get(_HOLDS) == "trained":
+        missing = [weight for weight in missing if weight.trainable]
+    return Loaded(Notes(_counter(metadata, "epochs") if resume else 0, names), missing, found)
+
+
+def _counter(metadata: dict[str, str], key: str) -> int:
+    return int(text) if re.fullmatch("[0-9]{1,18}", text := metadata.get(key, "")) else 0
+
+
+def _matches(graph: NetworkGraph, entries: dict[str, Entry]) -> Iterator[_Match]:
+    names = {name.lower(): name for name in entries}
+    kinds = {node.name: node.type for node in graph.nodes}
+    for weight in graph.saved_weights():
+        for source in (Source(weight.full_name), *torch_sources(weight.layer, kinds[weight.layer], weight.name)):
+            if name := names.get(source.name):
+                yield _Match(weight, name, entries[name], source)
+                break
+
+
+def warn_of_missing(weights: Sequence[Weight], place: Place) -> None:
+    if weights:
+        warn(_account({"missing, and left as they were": _names(weights)}), place)
+
+
+def _names(weights: Sequence[Weight]) -> list[str]:
+    return [weight.full_name for weight in weights]
+
+
+def _account(lists: dict[str, list[str]], separator: str = "; ") -> str:
+    return separator.join(
+        f"{len(names)} {what}: {', '.join(names[:_LISTED])}{', ...' if len(names) > _LISTED else ''}"
+        for what, names in lists.items()
+        if names
+    )

@@ -1,0 +1,175 @@
+"""Operators that rearrange, cut, join and look up."""
+
+from dataclasses import replace
+from itertools import accumulate
+from math import prod
+
+import numpy as np
+
+from nntrainer_py.onnx_io.builder import MAX_CONSTANT_VALUES, Builder
+from nntrainer_py.onnx_io.file import Node
+from nntrainer_py.onnx_io.folding import flattened, reshape_target, slice_ranges, split_sizes
+from nntrainer_py.onnx_io.operators.registry import operator
+from nntrainer_py.onnx_io.values import (
+    Constant,
+    Operand,
+    Unsupported,
+    Value,
+    axis_in,
+    fixed,
+    integers,
+    replaced,
+)
+
+
+def listed_axes(node: Node, axes: Operand | None, rank: int) -> list[int] | None:
+    """They were an attribute before they became an input."""
+    listed = node.get("axes") if axes is None else integers(axes, "axes")
+    return None if listed is None else [axis_in(rank, axis) for axis in listed]
+
+
+@operator("Shape", "Size", takes_constants=True)
+def _shape(b: Builder, node: Node, x: Operand) -> Constant:
+    shape = b.whole_shape(x)[node.get("start") : node.get("end")]
+    return Constant(np.array(shape if node.op == "Shape" else prod(shape), np.int64))
+
+
+@operator("Reshape")
+def _reshape(b: Builder, node: Node, x: Value, shape: Operand) -> Value:
+    return b.reshape(x, reshape_target(node, b.whole_shape(x), integers(shape, "shape")))
+
+
+@operator("Flatten")
+def _flatten(b: Builder, node: Node, x: Value) -> Value:
+    return b.reshape(x, flattened(node, b.whole_shape(x)))
+
+
+@operator("Squeeze")
+def _squeeze(b: Builder, node: Node, x: Value, axes: Operand | None = None) -> Value:
+    listed = listed_axes(node, axes, len(x.shape))
+    if listed is None:
+        listed = [axis for axis, size in enumerate(x.shape) if size == 1 and not b.holds_batch(x, axis)]
+    return b.squeeze(x, listed)
+
+
+@operator("Unsqueeze")
+def _unsqueeze(b: Builder, node: Node, x: Value, axes: Operand | None = None) -> Value:
+    listed = node.attributes["axes"] if axes is None else integers(axes, "axes")
+    return b.unsqueeze(x, [axis_in(len(x.shape) + len(listed), axis) for axis in listed])
+
+
+@operator("Transpose")
+def _transpose(b: Builder, node: Node, x: Value) -> Value:
+    return b.transpose(x, node.get("perm", range(len(x.shape))[::-1]))
+
+
+@operator("Expand")
+def _expand(b: Builder, node: Node, x: Value, shape: Operand) -> Value:
+    whole = tuple(np.broadcast_shapes(b.whole_shape(x), tuple(integers(shape, "shape"))))
+    x = b.unsqueeze(x, range(len(whole) - len(x.shape)))
+    return b.expand(x, replaced(whole, x.batch.axis, whole[x.batch.axis] // b.batch_size) if x.batch else whole)
+
+
+@operator("Tile")
+def _tile(b: Builder, node: Node, x: Value, repeats: Operand) -> Value:
+    for axis, (size, count) in enumerate(zip(x.shape, integers(repeats, "repeats"), strict=True)):
+        if count != 1:
+            b.keep_samples_apart(x, [axis])
+            wide = b.unsqueeze(x, [axis])
+            wide = b.expand(wide, replaced(wide.shape, axis, count))
+            x = replace(x, layer=wide.layer, shape=replaced(x.shape, axis, size * count))
+    return x
+
+
+@operator("Concat", takes_constants=True)
+def _concat(b: Builder, node: Node, *parts: Operand) -> Value:
+    return b.concat(parts, axis_in(len(parts[0].shape), node.attributes["axis"]))
+
+
+@operator("Slice")
+def _slice(b: Builder, node: Node, x: Value, *bounds: Operand | None) -> Value:
+    for axis, taken in slice_ranges(b.whole_shape(x), *(each and integers(each, "bounds") for each in bounds)).items():
+        x = b.take(x, axis, taken)
+    return x
+
+
+@operator("Split")
+def _split(b: Builder, node: Node, x: Value, sizes: Operand | None = None) -> list[Value]:
+    axis = axis_in(len(x.shape), node.get("axis", 0))
+    parts = split_sizes(node, b.whole_shape(x)[axis], integers(sizes, "split") if sizes else None)
+    return [b.take(x, axis, range(end - size, end)) for size, end in zip(parts, accumulate(parts), strict=True)]
+
+
+@operator("Gather", takes_constants=True)
+def _gather(b: Builder, node: Node, x: Operand, index: Operand) -> Value:
+    axis, added = axis_in(len(x.shape), node.get("axis", 0)), len(index.shape) - 1
+    shape = (*x.shape[:axis], *index.shape, *x.shape[axis + 1 :])
+    if isinstance(index, Constant):
+        x = b.value(x)
+        y = b.take(x, axis, np.where(index.array < 0, index.array + x.shape[axis], index.array).ravel().tolist())
+        batch = y.batch and y.batch._replace(axis=y.batch.axis + added * (y.batch.axis > axis))
+        return replace(y, shape=shape, batch=batch if batch and batch.axis < len(shape) else None)
+    batch, count = index.batch and index.batch._replace(axis=index.batch.axis + axis), prod(index.shape)
+    if isinstance(x, Constant) and axis == 0:
+        rows, width = x.shape[0], prod(x.shape[1:])
+        table = {"table": Constant(x.array.reshape(rows, width), x.origin)}
+        inputs = [b.view(index, (1, 1, count))]
+        return Value(b.layer("embedding", inputs, (1, count, width), table, in_dim=rows, out_dim=width), shape, batch)
+    x = b.value(x)
+    if x.batch and b.holds_batch(x, x.batch.axis):
+        raise Unsupported("it mixes the samples of a batch")
+    y = b.gather(x, axis, replace(index, shape=replaced((1,) * len(x.shape), axis, count), batch=None))
+    return replace(y, shape=shape, batch=batch)
+
+
+@operator("GatherElements", takes_constants=True)
+def _gather_elements(b: Builder, node: Node, x: Operand, index: Operand) -> Value:
+    x = b.value(x)
+    axis, index = axis_in(len(x.shape), node.get("axis", 0)), b.one_sample(index, x.shape, x.batch)
+    if isinstance(index, Constant):
+        index = Constant(np.where(index.array < 0, index.array + x.shape[axis], index.array))
+    for other, size in enumerate(index.shape):
+        if other != axis and size != x.shape[other]:
+            x = b.take(x, other, range(size))
+    return b.gather(x, axis, index)
+
+
+@operator("Pad")
+def _pad(
+    b: Builder, node: Node, x: Value, pads: Operand, value: Operand | None = None, axes: Operand | None = None
+) -> Value:
+    listed = listed_axes(node, axes, len(x.shape)) or list(range(len(x.shape)))
+    widths, filler = integers(pads, "pads"), 0.0 if value is None else fixed(value, "value").array.item()
+    for axis, before, after in zip(listed, widths[: len(listed)], widths[len(listed) :], strict=True):
+        x = pad(b, x, axis, before, after, node.get("mode", "constant"), filler)
+    return x
+
+
+def pad(b: Builder, x: Value, axis: int, before: int, after: int, mode: str = "constant", filler: float = 0.0) -> Value:
+    """A negative width cuts."""
+    if before < 0 or after < 0:
+        x = b.take(x, axis, range(max(-before, 0), x.shape[axis] + min(after, 0)))
+    before, after = max(before, 0), max(after, 0)
+    if not before and not after:
+        return x
+    if mode not in ("constant", "edge", "reflect", "wrap") or before + after + x.shape[axis] > MAX_CONSTANT_VALUES:
+        raise ValueError(f"it pads by {before} and {after} in the mode {mode}")
+    if mode != "constant":
+        sources = np.pad(np.arange(x.shape[axis]), (before, after), mode)  # type: ignore[call-overload]
+        return b.take(x, axis, sources.tolist())
+    left, right = (np.broadcast_to(np.float32(filler), replaced(b.whole_shape(x), axis, n)) for n in (before, after))
+    return b.concat([Constant(left), x, Constant(right)], axis)
+
+
+@operator("DepthToSpace", "SpaceToDepth")
+def _blocks(b: Builder, node: Node, x: Value) -> Value:
+    (items, channels, height, width), side = b.whole_shape(x), node.attributes["blocksize"]
+    cells_first = node.get("mode", "DCR") == "DCR"
+    if node.op == "SpaceToDepth":
+        cut = b.reshape(x, (items, channels, height // side, side, width // side, side))
+        moved = b.transpose(cut, (0, 3, 5, 1, 2, 4) if cells_first else (0, 1, 3, 5, 2, 4))
+        return b.reshape(moved, (items, channels * side**2, height // side, width // side))
+    kept = channels // side**2
+    cut = b.reshape(x, (items, *((side, side, kept) if cells_first else (kept, side, side)), height, width))
+    moved = b.transpose(cut, (0, 3, 4, 1, 5, 2) if cells_first else (0, 1, 4, 2, 5, 3))
+    return b.reshape(moved, (items, kept, height * side, width * side))
