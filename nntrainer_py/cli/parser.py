@@ -5,17 +5,19 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from nntrainer_py import __version__
-from nntrainer_py.cli import bench, convert, evaluate, export, memory, predict, summary, train
+from nntrainer_py.cli import bench, convert, evaluate, export, init, memory, predict, summary, train, verify
 from nntrainer_py.cli.terminal import columns
 from nntrainer_py.errors import Error, suggestion
 
 COMMANDS = {
+    "init": init,
     "train": train,
     "eval": evaluate,
     "predict": predict,
     "summary": summary,
     "memory": memory,
     "bench": bench,
+    "verify": verify,
     "convert": convert,
     "export": export,
 }
