@@ -231,10 +231,10 @@ def fuzz(args: argparse.Namespace) -> int:
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
     warnings.simplefilter("error", RuntimeWarning)
     warnings.simplefilter("ignore", nn.Notice)
-    target, end = TARGETS[args.target](), time.monotonic() + args.seconds
+    target, end = TARGETS[args.target](), time.process_time() + args.seconds
     accepted, places = 0, set()
     for case in count():
-        if case == args.cases or time.monotonic() > end:
+        if case == args.cases or time.process_time() > end:
             break
         chance = random.Random(f"{args.seed}:{case}")
         data = target.wrap(mutate(chance.choice(target.samples), target.samples, chance), chance)

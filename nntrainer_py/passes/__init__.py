@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nntrainer_py.passes.fuse import fuse
+from nntrainer_py.passes.fuse import Stage, fuse
 from nntrainer_py.passes.in_place import in_place_optimize
 from nntrainer_py.passes.place_updates import place_updates
 from nntrainer_py.passes.prune import prune
@@ -43,14 +43,16 @@ def optimize(program: Program, target: Target, optimizations: Optimizations) -> 
 def simplify(program: Program, optimizations: Optimizations) -> Program:
     program = prune(program)
     if optimizations.in_place:  # chains first, so that recomputation repeats one call and not three
-        program = fuse(program, only_chains=True, unshared=optimizations.unshared)
+        program = fuse(program, Stage.CHAINS, optimizations.unshared)
     return prune(recompute(program)) if optimizations.recompute else program
 
 
 def schedule(program: Program, target: Target, optimizations: Optimizations) -> Program:
+    if optimizations.in_place:
+        program = fuse(program, Stage.PRODUCERS, optimizations.unshared)
     program = place_updates(program, early=optimizations.share_gradients)
     if optimizations.in_place:
-        program = fuse(program, only_chains=False, unshared=optimizations.unshared)
+        program = fuse(program, Stage.UPDATES, optimizations.unshared)
     return tune(program, target)
 
 

@@ -6,6 +6,7 @@ convolution, a fan-out's sum into a derivative, and plain SGD into the product t
 """
 
 from collections.abc import Collection
+from enum import Enum
 from typing import Any
 
 from nntrainer_py.program.kernels import EPILOGUE_INPUTS, POINTWISE
@@ -13,8 +14,13 @@ from nntrainer_py.program.program import Call, Phase, Program, Uses
 from nntrainer_py.program.tensor import Purpose, Storage, Tensor, inverse, new_tensor
 
 
-def fuse(program: Program, only_chains: bool, unshared: Collection[Purpose]) -> Program:
-    """With `only_chains`, fuse pointwise calls with each other, and no more."""
+class Stage(Enum):
+    CHAINS = "pointwise calls with each other"
+    PRODUCERS = "pointwise calls with any producer"
+    UPDATES = "updates, once they have been placed"
+
+
+def fuse(program: Program, stage: Stage, unshared: Collection[Purpose]) -> Program:
     uses = Uses(program)
     slots: list[list[Call]] = []  # what stands in each call's place; a producer is the last of its slot
     written_at: dict[Storage, int] = {}
@@ -26,7 +32,7 @@ def fuse(program: Program, only_chains: bool, unshared: Collection[Purpose]) -> 
             return None
         position = written_at[link]
         producer = slots[position][-1]
-        if (only_chains and producer.kernel is not POINTWISE) or not _may_meet(producer, consumer, only_chains):
+        if not _may_meet(producer, consumer, stage):
             return None
         # The producer moves down to the consumer, so what it reads must not have changed meanwhile.
         homes = [tensor.storage.home or tensor.storage for tensor in producer.inputs.values()]
@@ -45,7 +51,7 @@ def fuse(program: Program, only_chains: bool, unshared: Collection[Purpose]) -> 
 
     for call in program.calls:
         calls = [call]
-        if call.kernel is POINTWISE:
+        if call.kernel is POINTWISE and (call.phase is Phase.UPDATE) == (stage is Stage.UPDATES):
             # Only the operand that was computed last: waiting for it would keep the other's inputs alive.
             operands = [name for name in ("x", "add") if name in call.inputs]
             latest = max(operands, key=lambda name: written_at.get(call.inputs[name].storage, -1))
@@ -58,11 +64,11 @@ def fuse(program: Program, only_chains: bool, unshared: Collection[Purpose]) -> 
     return program.with_calls(call for slot in slots for call in slot)
 
 
-def _may_meet(producer: Call, consumer: Call, only_chains: bool) -> bool:
-    """Forward work never moves into the backward pass. Updates fuse only once they have been placed."""
-    if Phase.UPDATE in (producer.phase, consumer.phase):
-        return not only_chains and producer.phase is not Phase.FORWARD
-    return producer.phase is consumer.phase
+def _may_meet(producer: Call, consumer: Call, stage: Stage) -> bool:
+    """Forward work never moves into the backward pass."""
+    if stage is Stage.UPDATES:
+        return producer.phase is not Phase.FORWARD
+    return producer.phase is consumer.phase and (stage is Stage.PRODUCERS or producer.kernel is POINTWISE)
 
 
 def _is_free_to_move(producer: Call, start: int, end: int, uses: Uses) -> bool:

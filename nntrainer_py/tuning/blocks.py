@@ -53,8 +53,12 @@ def tune_product(
     wanted = ceil_div(workers, parts * items)  # blocks of the result
 
     # A block is packed once for all its rows. With few rows that is not worth a large buffer.
-    packed = min(_PACKED, max(4096, 256 * rows))
-    block_columns = even_block(columns, max(PANEL, min(packed // min(depth, 256 if rows > GROUP else 32), 512)), PANEL)
+    packed = min(_PACKED, max(4096, 512 * rows))
+    block_columns = even_block(
+        columns,
+        max(PANEL, min(packed // min(depth, 256 if rows > 4 * GROUP else 128 if rows > 2 * GROUP else 48), 512)),
+        PANEL,
+    )
     column_blocks = ceil_div(columns, block_columns)
     if wanted > 1 and column_blocks % wanted and rows < min(columns, 4 * GROUP * wanted) and columns >= LINE * wanted:
         column_blocks = round_up(column_blocks, wanted)

@@ -103,19 +103,19 @@ def _is_thin(p: Problem) -> bool:
 
 
 def planar(p: Problem) -> Tuning | None:
-    width = round_up(p.outputs[1], LINE)
-    row_size = p.channels * p.stride[1] * (width + (p.taps[1] - 1) * p.dilation[1] // p.stride[1])
-    overlap = (p.taps[0] - 1) * p.dilation[0] + 1 - p.stride[0]
-    rows = max((_BAND // row_size - overlap) // p.stride[0], 2 * overlap, 1)
+    overhang = [
+        (taps - 1) * dilation // stride for taps, dilation, stride in zip(p.taps, p.dilation, p.stride, strict=True)
+    ]
+    pitch, planes, slack = p.outputs[1] + overhang[1], p.channels * prod(p.stride), 4 * LINE
+    rows = max(_BAND // (planes * pitch) - overhang[0], 2 * overhang[0], 1)
     rows = even_block(p.outputs[0], min(rows, ceil_div(p.outputs[0] * p.grid.shape[0] * p.groups, p.threads)))
-    band = (rows * p.stride[0] + overlap) * row_size
+    band = planes * ((rows + overhang[0]) * pitch + overhang[1]) + slack
     if band > _LARGEST_BAND or p.filter.storage.size >= 2**31 or (p.is_gradient and not p.filter.whole):
         return None
     parts = p.threads if p.is_gradient else 0
+    per_thread = lines(band, (1 + p.interleaved) * STRIP * (lines(rows * pitch) + slack))
     shared = lines(2 * p.channels * prod(p.taps), parts * p.filter.size)
-    return _named(
-        "planar", p.threads * lines(band, STRIP * rows * width) + shared, block_rows=rows, parts=max(parts, 1)
-    )
+    return _named("planar", p.threads * per_thread + shared, block_rows=rows, parts=max(parts, 1))
 
 
 def _tiles(p: Problem, side: int) -> int:
@@ -158,6 +158,9 @@ def winograd(p: Problem, side: int) -> Tuning | None:
     each = ceil_div(tiles, p.threads)
     # Where the filters come in several blocks, a thread's tiles should fit in one, to be transformed once.
     rows = each if columns < filters and each * channels <= 16384 else even_block(each, 24, STRIP)
-    per_thread = stacks(rows * round_up(channels, LINE), rows * round_up(columns, LINE))
+    sizes = rows * round_up(channels, LINE), rows * round_up(columns, LINE)
+    keeps_inputs = columns < filters and ceil_div(tiles, rows) <= p.threads
+    # With fewer threads at run time than planned, the kernel may not keep them after all.
+    per_thread = max(stacks(*sizes) * keeps_inputs, stacks(max(sizes)) // positions * (positions + 1))
     shared = stacks(panels(channels, columns)) + lines(channels)
     return _named(f"winograd{side}", p.threads * per_thread + shared, block_rows=rows, block_columns=columns)

@@ -44,7 +44,7 @@ static void compute_weights(const Attention *a, float *own, int64_t head, int64_
     const int64_t keys = a->keys;
     const float alpha = a->alpha;
     multiply((Matrix){weights, a->pitch, 1}, head_of(a->q, head, first), own + a->keys_panels, rows, a->key_width, keys,
-             false);
+             false, NULL);
     for (int64_t row = first; row < first + rows; row++, weights += a->pitch) {
         const Matrix mask = a->mask->data ? head_of(a->mask, head, row) : (Matrix){0};
         EACH_VECTOR(i, n, keys, {
@@ -75,7 +75,7 @@ static void forward_head(const void *context, int64_t head, int thread) {
         compute_weights(a, own, head, first, rows);
         drop_out(a, own + a->weights, head, first, rows);
         multiply(head_of(&((const AttentionCall *)a->call)->y, head, first), (Matrix){own + a->weights, a->pitch, 1},
-                 own + a->values_panels, rows, a->keys, a->value_width, false);
+                 own + a->values_panels, rows, a->keys, a->value_width, false, NULL);
     }
 }
 
@@ -98,7 +98,8 @@ static void backward_head(const void *context, int64_t head, int thread) {
     for (int64_t first = 0; first < a->queries; first += a->block_rows) {
         const int64_t rows = smaller(a->block_rows, a->queries - first);
         compute_weights(a, own, head, first, rows);
-        multiply(dweights, head_of(&call->dy, head, first), own + a->values_panels, rows, value_width, keys, false);
+        multiply(dweights, head_of(&call->dy, head, first), own + a->values_panels, rows, value_width, keys, false,
+                 NULL);
         drop_out(a, dweights.data, head, first, rows);
         for (int64_t i = 0; i < rows * a->pitch; i += a->pitch)  // from here on, dweights are those of the raw scores
             softmax_backward_row(dweights.data + i, 1, dweights.data + i, 1, weights.data + i, 1, keys, a->alpha);
@@ -106,16 +107,16 @@ static void backward_head(const void *context, int64_t head, int thread) {
             drop_out(a, weights.data, head, first, rows);
             pack(block, head_of(&call->dy, head, first), rows, value_width);
             multiply((Matrix){own + a->dvalues, value_width, 1}, transposed(weights), block, keys, rows, value_width,
-                     first > 0);
+                     first > 0, NULL);
         }
         if (call->dk.data) {
             pack(block, head_of(a->q, head, first), rows, key_width);
             multiply((Matrix){own + a->dkeys, key_width, 1}, transposed(dweights), block, keys, rows, key_width,
-                     first > 0);
+                     first > 0, NULL);
         }
         if (call->dq.data)
             multiply(head_of(&call->dq, head, first), dweights, own + a->query_side_panels, rows, keys, key_width,
-                     false);
+                     false, NULL);
     }
     copy_out(&call->dk, head, own + a->dkeys), copy_out(&call->dv, head, own + a->dvalues);
 }

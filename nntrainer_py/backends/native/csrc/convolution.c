@@ -63,17 +63,24 @@ static void select_phase(Correlation *c, Axis *a, int64_t phase) {
     c->grid_start += phase * whole.grid_step, c->filter_start += last * whole.tap_step;
 }
 
+static Correlation sub_grid(Correlation c, int64_t row, int64_t column) {
+    select_phase(&c, &c.h, row), select_phase(&c, &c.w, column);
+    return c;
+}
+
 int run_convolve_backward(const ConvolveBackwardCall *call, Team *team) {
     Correlation whole = describe(&call->dy, &call->y, &call->w, call->groups);
     APPLY_SETTINGS(whole, call);
     whole.channel_step = call->w.stride[0], whole.filter_step = call->w.stride[1];
-    for (int64_t row = 0; row < smaller(whole.h.stride, whole.h.outputs); row++)
-        for (int64_t column = 0; column < smaller(whole.w.stride, whole.w.outputs); column++) {
-            Correlation c = whole;
-            select_phase(&c, &c.h, row), select_phase(&c, &c.w, column);
-            if (!c.h.taps || !c.w.taps) c.h.taps = c.w.taps = 0;
-            const int status = correlators[call->method](&c, team);
-            if (status != STATUS_OK) return status;
+    const bool in_pairs = call->method == METHOD_PLANAR && whole.w.stride == 2 && whole.w.outputs > 1;
+    int status = STATUS_OK;
+    for (int64_t row = 0; row < smaller(whole.h.stride, whole.h.outputs); row++) {
+        if (in_pairs)
+            status |= correlate_planar_pair((Correlation[]){sub_grid(whole, row, 0), sub_grid(whole, row, 1)}, team);
+        for (int64_t column = 0; !in_pairs && column < smaller(whole.w.stride, whole.w.outputs); column++) {
+            const Correlation c = sub_grid(whole, row, column);
+            status |= correlators[call->method](&c, team);
         }
-    return STATUS_OK;
+    }
+    return status;
 }

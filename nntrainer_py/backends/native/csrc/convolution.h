@@ -54,6 +54,9 @@ INLINE int64_t tap_offset(const Correlation *c, int64_t row, int64_t column) {
     return c->filter_start + row * c->h.tap_step + column * c->w.tap_step;
 }
 
+// The two sub-grids that share the rows of dx, at once, so that those are written whole.
+int correlate_planar_pair(const Correlation pair[2], Team *team);
+
 // Each method computes the grid, or the filter's gradient.
 typedef int Method(const Correlation *c, Team *team);
 Method correlate_patches, correlate_planar, correlate_depthwise, correlate_winograd2, correlate_winograd4;

@@ -12,15 +12,16 @@ typedef struct {
 INLINE void sum_products(float *sums, bool accumulates, const float *a, const float *b, Loop outer, Loop inner,
                          int64_t n) {
     vec total[VECTORS];
-    UNROLLED for (int v = 0; v < VECTORS; v++) total[v] =
-        accumulates && v * LANES < n ? load_n(sums + v * LANES, n - v * LANES) : splat(0);
+    UNROLLED(v, VECTORS) total[v] = accumulates && v * LANES < n ? load_n(sums + v * LANES, n - v * LANES) : splat(0);
     for (int64_t i = 0; i < outer.count; i++) {
         const float *left = a + i * outer.a_step, *right = b + i * outer.b_step;
         for (int64_t j = 0; j < inner.count; j++, left += inner.a_step, right += inner.b_step)
-            UNROLLED for (int v = 0; v < VECTORS; v++) if (v * LANES < n) total[v] +=
-                load_n(left + v * LANES, n - v * LANES) * load_n(right + v * LANES, n - v * LANES);
+            UNROLLED(v, VECTORS)
+                if (v * LANES < n)
+                    total[v] += load_n(left + v * LANES, n - v * LANES) * load_n(right + v * LANES, n - v * LANES);
     }
-    UNROLLED for (int v = 0; v < VECTORS; v++) if (v * LANES < n) store_n(sums + v * LANES, total[v], n - v * LANES);
+    UNROLLED(v, VECTORS)
+        if (v * LANES < n) store_n(sums + v * LANES, total[v], n - v * LANES);
 }
 
 INLINE void sum_channels(float *sums, bool accumulates, const float *a, const float *b, Loop outer, Loop inner,

@@ -67,7 +67,7 @@ INLINE const float *read_patch(const Reader *reader, Pixel p, float *restrict bu
         const int64_t corner = top * c->h.source_step + left * c->w.source_step;
         if (top >= 0 && left >= 0 && source_index(&c->h, p.row, c->h.taps - 1) < c->h.size &&
             source_index(&c->w, p.column, c->w.taps - 1) < c->w.size)
-            _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++) buffer[i] = image[corner + reader->offset[i]];
+            for (int64_t i = 0; i < count; i++) buffer[i] = image[corner + reader->offset[i]];
         else
             for (int64_t i = 0; i < count; i++)
                 buffer[i] = inside(&c->h, top + reader->row[i]) && inside(&c->w, left + reader->column[i])
@@ -178,6 +178,14 @@ static void pack_grid(const void *source, const Piece *piece, float *panels) {
     }
 }
 
+static Lookahead preview_grid(const void *source, const Piece *piece, int64_t turns) {
+    const Correlation *c = source;
+    const Pixel p = pixel_at(c, piece->k);
+    const float *corner =
+        c->grid->data + grid_offset(c, p.sample, piece->item * c->filters + piece->first, p.row, p.column);
+    return plan_lookahead(corner, c->grid->stride[1] == 1 ? piece->depth : 0, piece->count, c->w.grid_step, turns);
+}
+
 static void locate_elements(const void *source, int64_t group, int64_t first, int64_t count, int64_t *offsets) {
     const Correlation *c = source;
     Element e = element_at(c, first);
@@ -197,6 +205,7 @@ int gradient_patches(const Correlation *c, Team *team) {
         .left_rows = GROUP_ROWS,
         .copies_left = true,
         .pack_right = pack_grid,
+        .preview_right = preview_grid,
         .locate_rows = locate_elements,
         .y = c->filter,
         .column_stride = c->filter_step,

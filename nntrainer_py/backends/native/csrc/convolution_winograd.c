@@ -54,7 +54,8 @@ INLINE void transform_inputs(int m, const Winograd *w, float *target, int64_t fi
     for (int64_t t = 0; t < tiles; t++, target += w->channel_pitch) {
         const Tile tile = tile_at(w, first_tile + t);
         const float *image = source_plane(c, tile.sample, first_channel), *cells[MOST_POSITIONS];
-        for (int r = 0; r < m + 2; r++) UNROLLED for (int s = 0; s < m + 2; s++) {
+        for (int r = 0; r < m + 2; r++)
+            UNROLLED(s, m + 2) {
                 const int64_t row = source_index(&c->h, tile.row, r), column = source_index(&c->w, tile.column, s);
                 cells[r * (m + 2) + s] = inside(&c->h, row) && inside(&c->w, column)
                                              ? image + row * c->h.source_step + column * c->w.source_step
@@ -63,6 +64,22 @@ INLINE void transform_inputs(int m, const Winograd *w, float *target, int64_t fi
         EACH_VECTOR(i, n, channels,
                     transform_square(m, BT, target + i, w->inputs.step, (Square){cells, .offset = i}, n););
     }
+}
+
+// The rows of an image that some tiles cover, from channel `first` on.
+static Lookahead preview_tiles(const Winograd *w, bool of_source, const float *data, int64_t first_tile, int64_t tiles,
+                               int64_t first, int64_t channels, int64_t turns) {
+    const Correlation *c = w->c;
+    const Tensor *image = of_source ? c->source : c->grid;
+    tiles = smaller(tiles, w->tiles - first_tile);
+    if (!data || tiles <= 0 || !image->stride[3]) return (Lookahead){0};
+    const Tile from = tile_at(w, first_tile), to = tile_at(w, first_tile + tiles - 1);
+    const int64_t begin = from.sample * image->stride[0] + from.row * image->stride[2];
+    const int64_t end =
+        to.sample * image->stride[0] + smaller(to.row + w->m + of_source, image->shape[2]) * image->stride[2];
+    const int64_t pixels = smaller((end - begin) / image->stride[3], 2 * tiles * w->m * w->m);
+    if (channels == image->stride[3]) return plan_lookahead(data + begin, 1, pixels * channels, 0, turns);
+    return plan_lookahead(data + begin + first, pixels, channels, image->stride[3], turns);
 }
 
 // Forward and backward.
@@ -114,11 +131,23 @@ INLINE void correlate_tiles(int m, const Winograd *w, int64_t task, int thread) 
     float *slot = w->scratch + (w->keeps_inputs ? task : thread) * w->per_slot;
     float *inputs = slot + w->inputs.offset, *products = slot + w->products.offset;
     if (!w->keeps_inputs || !w->first_filter) transform_inputs(m, w, inputs, first, tiles, 0, c->channels);
-    for (int64_t i = 0; i < w->positions; i++)
+    const int64_t turns = tile_count(tiles, w->filter_count), all_turns = w->positions * turns;
+    const float *read_last = c->epilogue->add.data    ? c->epilogue->add.data
+                             : c->epilogue->gate.data ? c->epilogue->gate.data
+                                                      : c->grid->data;
+    Lookahead ahead[LOOKAHEADS] = {
+        [1] = preview_tiles(w, true, w->keeps_inputs ? NULL : c->source->data, first + tiles, tiles, 0, c->channels,
+                            all_turns),
+        [2] = preview_tiles(w, false, read_last, first, tiles, w->first_filter, w->filter_count, all_turns),
+    };
+    for (int64_t i = 0; i < w->positions; i++) {
+        const float *filters = w->scratch + w->filters.offset + i * w->filters.step;
+        ahead[0] = plan_lookahead(filters + w->filters.step, i + 1 < w->positions,
+                                  panels_size(c->channels, w->filter_count), 0, turns);
         multiply((Matrix){products + i * w->products.step, w->filter_pitch, 1},
-                 (Matrix){inputs + i * w->inputs.step, w->channel_pitch, 1},
-                 w->scratch + w->filters.offset + i * w->filters.step, tiles, c->channels,
-                 round_up(w->filter_count, LANES), false);
+                 (Matrix){inputs + i * w->inputs.step, w->channel_pitch, 1}, filters, tiles, c->channels,
+                 round_up(w->filter_count, LANES), false, ahead);
+    }
     for (int64_t t = 0; t < tiles; t++) write_tile(m, w, products + t * w->filter_pitch, tile_at(w, first + t));
 }
 
@@ -137,14 +166,23 @@ static void tiles_task(const void *context, int64_t task, int thread) {
 static int correlate(const Correlation *c, int m, Team *team) {
     Winograd w = cut_into_tiles(c, m);
     w.channel_pitch = round_up(c->channels, LINE);
-    w.inputs = reserve_stack(&w, &w.per_slot, c->blocks.rows * w.channel_pitch);
-    w.products = reserve_stack(&w, &w.per_slot, c->blocks.rows * w.filter_pitch);
+    const int64_t tasks = ceil_div(w.tiles, c->blocks.rows);
+    // If they can stay, the inputs are transformed once and not for each block of filters. If they need not,
+    // each position's products overwrite the inputs of the one before, which halves what the cache must hold.
+    w.keeps_inputs = tasks <= team_size(team) && c->blocks.columns < c->filters;
+    if (w.keeps_inputs) {
+        w.inputs = reserve_stack(&w, &w.per_slot, c->blocks.rows * w.channel_pitch);
+        w.products = reserve_stack(&w, &w.per_slot, c->blocks.rows * w.filter_pitch);
+    } else {
+        w.products = reserve_stack(&w, &w.per_slot, c->blocks.rows * larger(w.channel_pitch, w.filter_pitch));
+        w.inputs = (Stack){w.products.offset + w.products.step, w.products.step};
+        reserve(&w.per_slot, w.products.step);
+    }
     int64_t used = w.per_slot * team_size(team);
     w.filters = reserve_stack(&w, &used, panels_size(c->channels, c->blocks.columns));
-    const int64_t zeros = reserve(&used, c->channels), tasks = ceil_div(w.tiles, c->blocks.rows);
+    const int64_t zeros = reserve(&used, c->channels);
     if (!fit(used, c->scratch)) return STATUS_SHORT_SCRATCH;
     fill_row(w.zeros = w.scratch + zeros, 0, c->channels);
-    w.keeps_inputs = tasks <= team_size(team);  // then they are transformed once, and not for each block of filters
 
     for (; w.first_filter < c->filters; w.first_filter += c->blocks.columns) {
         w.filter_count = smaller(c->blocks.columns, c->filters - w.first_filter);
@@ -167,7 +205,8 @@ INLINE void transform_derivatives(int m, const Winograd *w, float *panels, int64
     for (int64_t t = 0; t < tiles; t++) {
         const Tile tile = tile_at(w, first_tile + t);
         const float *cells[MOST_POSITIONS];
-        for (int r = 0; r < m; r++) UNROLLED for (int s = 0; s < m; s++) {
+        for (int r = 0; r < m; r++)
+            UNROLLED(s, m) {
                 const bool is_inside = tile.row + r < c->h.outputs && tile.column + s < c->w.outputs;
                 cells[r * m + s] =
                     is_inside ? c->grid->data + grid_offset(c, tile.sample, first_filter, tile.row + r, tile.column + s)
@@ -217,10 +256,21 @@ INLINE void gradient_block(int m, const Winograd *w, int64_t task, int thread) {
         const int64_t tiles = smaller(blocks.depth, end - first);
         transform_inputs(m, w, inputs, first, tiles, channel, channels);
         transform_derivatives(m, w, derivatives, first, tiles, filter, filters);
-        for (int64_t i = 0; i < w->positions; i++)
+        const int64_t turns = tile_count(channels, filters), coming = smaller(blocks.depth, end - first - tiles);
+        Lookahead ahead[LOOKAHEADS] = {
+            [1] =
+                preview_tiles(w, true, c->source->data, first + tiles, coming, channel, channels, w->positions * turns),
+            [2] = preview_tiles(w, false, c->grid->data, first + tiles, coming, filter, filters, w->positions * turns),
+        };
+        for (int64_t i = 0; i < w->positions; i++) {
+            // The next position's two operands, a fixed distance apart.
+            ahead[0] =
+                plan_lookahead(inputs + (i + 1) * w->inputs.step, 2, tiles * larger(w->channel_pitch, w->filter_pitch),
+                               (derivatives + (i + 1) * w->filters.step) - (inputs + (i + 1) * w->inputs.step), turns);
             multiply((Matrix){products + i * w->products.step, w->filter_pitch, 1},
                      (Matrix){inputs + i * w->inputs.step, 1, w->channel_pitch}, derivatives + i * w->filters.step,
-                     channels, tiles, round_up(filters, LANES), first > begin);
+                     channels, tiles, round_up(filters, LANES), first > begin, ahead);
+        }
     }
     for (int64_t i = 0; i < channels; i++)
         write_taps(m, w, products + i * w->filter_pitch, part, (channel + i) * c->channel_step + filter, filters);

@@ -18,11 +18,26 @@ static void point_at_rows(const void *source, const Piece *piece, Strip *strip, 
 static void copy_columns(const void *source, const Piece *piece, Strip *strips, float *buffer) {
     const Matrix a = matrix_of(&((const MatmulCall *)source)->a, piece->item);
     lay_out_strips(strips, buffer, piece->count, piece->depth);
-    for (int64_t k = 0; k < piece->depth; k++) {
-        const float *column = a.data + piece->first + (piece->k + k) * a.column_stride;
-        for (int i = 0; i < GROUP_ROWS; i += LINE) __builtin_prefetch(column + GROUP_ROWS + i, 0, 2);  // the next piece
-        fill_strips(strips, k, column, piece->count);
-    }
+    for (int64_t k = 0; k < piece->depth; k++)
+        fill_strips(strips, k, a.data + piece->first + (piece->k + k) * a.column_stride, piece->count);
+}
+
+// For a piece that spans `count` of one axis and `depth` of the other.
+static Lookahead preview(const float *matrix, int64_t stride, int64_t depth_stride, const Piece *piece, int64_t turns) {
+    const float *corner = matrix + piece->first * stride + piece->k * depth_stride;
+    if (!piece->depth) return (Lookahead){0};
+    if (depth_stride == 1) return plan_lookahead(corner, piece->count, piece->depth, stride, turns);
+    return plan_lookahead(corner, stride == 1 ? piece->depth : 0, piece->count, depth_stride, turns);
+}
+
+static Lookahead preview_a(const void *source, const Piece *piece, int64_t turns) {
+    const Matrix a = matrix_of(&((const MatmulCall *)source)->a, piece->item);
+    return preview(a.data, a.row_stride, a.column_stride, piece, turns);
+}
+
+static Lookahead preview_b(const void *source, const Piece *piece, int64_t turns) {
+    const Matrix b = matrix_of(&((const MatmulCall *)source)->b, piece->item);
+    return preview(b.data, b.column_stride, b.row_stride, piece, turns);
 }
 
 static void pack_b(const void *source, const Piece *piece, float *panels) {
@@ -51,6 +66,8 @@ int run_matmul(const MatmulCall *call, Team *team) {
         .left_rows = transposed ? GROUP_ROWS : TILE_ROWS,
         .copies_left = transposed,
         .pack_right = pack_b,
+        .preview_left = preview_a,
+        .preview_right = preview_b,
         .locate_rows = locate_rows,
         .y = &call->y,
         .column_stride = call->y.stride[last],

@@ -9,7 +9,8 @@ dependencies = [compiler.find_library('m', required: false), dependency('openmp'
 
 # The kernels are vectorized by hand, so -O2 is as fast as -O3, smaller, and much quicker to build.
 # Fusing a * b + c is the only liberty taken with arithmetic.
-common = ['-ffp-contract=fast', '-fno-math-errno'] + compiler.get_supported_arguments('-Wno-psabi', '-Wno-missing-field-initializers')
+# On ARM, GCC's first scheduling pass pushes the matrix kernel's sums out of the registers.
+common = ['-ffp-contract=fast', '-fno-math-errno'] + compiler.get_supported_arguments('-fno-schedule-insns', '-Wno-psabi', '-Wno-missing-field-initializers')
 linking = []
 foreach sanitizer : get_option('sanitizers')
   common += ['-fsanitize=' + sanitizer, '-fno-sanitize-recover=all', '-g']

@@ -162,6 +162,60 @@ static void backward_average_planes(const Pool *p, float *dx, const float *grid,
     }
 }
 
+// Windows of two columns that neither overlap nor leave gaps, the usual kind, need no line.
+
+static bool pools_pairs(const Pool *p) {
+    return p->w.source_step == 1 && p->w.grid_step <= 1 && p->w.taps == 2 && p->w.stride == 2 && !p->w.origin &&
+           p->w.size == 2 * p->w.outputs;
+}
+
+INLINE void forward_pairs(bool is_max, const Pool *p, const float *image, float *grid) {
+    const Axis h = p->h;
+    for (int64_t row = 0; row < h.outputs; row++) {
+        const Span rows = window(&h, row);
+        const float share = is_max ? 1 : 0.5f / cells(p, &h, rows);
+        EACH_VECTOR(i, n, p->w.outputs, {
+            vec left = splat(is_max ? -INFINITY : 0), right = left;
+            for (int64_t r = rows.begin; r < rows.end; r++) {
+                const float *x = image + r * h.source_step + 2 * i;
+                left = combine(is_max, left, load_n(x, 2 * n));
+                if (2 * n > LANES) right = combine(is_max, right, load_n(x + LANES, 2 * n - LANES));
+            }
+            store_n(grid + row * h.grid_step + i,
+                    share * combine(is_max, even_lanes(left, right), odd_lanes(left, right)), n);
+        });
+    }
+}
+
+static void backward_average_pairs(const Pool *p, float *dx, const float *grid) {
+    const Axis h = p->h;
+    int64_t written = 0;
+    for (int64_t row = 0; row < h.outputs; row++) {
+        const Span rows = window(&h, row);
+        const float share = 0.5f / cells(p, &h, rows);
+        clear_rows(p, dx, &written, rows.begin, 1);
+        EACH_VECTOR(i, n, p->w.outputs, {
+            const vec dy = share * load_n(grid + row * h.grid_step + i, n);
+            for (int64_t r = rows.begin; r < rows.end; r++)
+                for (int64_t half = 0; half < 2 * n; half += LANES) {
+                    float *target = dx + r * h.source_step + 2 * i + half;
+                    const vec earlier = r < written ? load_n(target, 2 * n - half) : splat(0);
+                    store_n(target, earlier + (half ? upper_twice(dy) : lower_twice(dy)), 2 * n - half);
+                }
+        });
+        written = rows.end;
+    }
+    clear_rows(p, dx, &written, h.size, 1);
+}
+
+static void pool_pairs(const Pool *p, float *image, float *grid, int64_t planes) {
+    for (int64_t plane = 0; plane < planes; plane++, image += p->image->stride[1], grid += p->grid->stride[1])
+        if (p->backward)
+            backward_average_pairs(p, image, grid);
+        else
+            p->pooling == POOLING_MAX ? forward_pairs(true, p, image, grid) : forward_pairs(false, p, image, grid);
+}
+
 static bool has_short_rows(const Pool *p) {
     return p->w.source_step == 1 && p->w.grid_step <= 1 && line_width(p) + LANES * p->w.stride <= PIECE;
 }
@@ -181,6 +235,8 @@ static void pool_items(const void *context, int64_t task, int thread) {
         else if (p->channels_last)
             is_max ? forward_channels(true, p, image, grid, channels)
                    : forward_channels(false, p, image, grid, channels);
+        else if (pools_pairs(p) && !(p->backward && is_max))
+            pool_pairs(p, image, grid, channels);
         else if (has_short_rows(p) && !p->backward)
             is_max ? forward_planes(true, p, image, grid, channels) : forward_planes(false, p, image, grid, channels);
         else if (has_short_rows(p) && !is_max)

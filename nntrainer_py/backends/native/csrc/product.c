@@ -28,6 +28,10 @@ static void apply_function(const Epilogue *e, const Sink *sink, const float *gat
     }
 }
 
+INLINE int64_t piece_rows(const Product *p, int64_t left) {
+    return p->left_rows == TILE_ROWS ? strip_rows(left) : smaller(p->left_rows, left);
+}
+
 static void compute_block(const void *context, int64_t task, int thread) {
     const Job *job = context;
     const Product *p = job->product;
@@ -53,18 +57,29 @@ static void compute_block(const void *context, int64_t task, int thread) {
         sink.bias = for_channels(&e->bias, p->channel_axis, channel, columns, biases);
     }
 
+    Lookahead ahead[LOOKAHEADS] = {0};
+    sink.ahead = ahead;
     int64_t k = first_k;
     do {  // at least once: an empty sum still has an epilogue
-        const int64_t depth = smaller(blocks.depth, end_k - k);
+        const int64_t depth = smaller(blocks.depth, end_k - k), next_depth = smaller(blocks.depth, end_k - k - depth);
         p->pack_right(p->source, &(Piece){item, column, columns, k, depth}, panels);
+        if (p->preview_right)
+            ahead[0] = p->preview_right(p->source, &(Piece){item, column, columns, k + depth, next_depth},
+                                        tile_count(end_row - first_row, columns));
         for (int64_t row = first_row; row < end_row;) {
-            const int64_t rows =
-                p->left_rows == TILE_ROWS ? strip_rows(end_row - row) : smaller(p->left_rows, end_row - row);
+            const int64_t rows = piece_rows(p, end_row - row), end = row + rows;
             Strip strips[GROUP_STRIPS];
             p->fetch_left(p->source, &(Piece){item, row, rows, k, depth}, strips, left);
-            const int64_t end = row + rows;
+            const Piece next =
+                end < end_row ? (Piece){item, end, piece_rows(p, end_row - end), k, depth}
+                              : (Piece){item, first_row, piece_rows(p, end_row - first_row), k + depth, next_depth};
+            if (p->preview_left) ahead[1] = p->preview_left(p->source, &next, tile_count(rows, columns));
             for (const Strip *strip = strips; row < end; row += strip++->rows) {
                 p->locate_rows(p->source, item, row, strip->rows, sink.offset);
+                const int64_t row_step = strip->rows > 1 ? sink.offset[1] - sink.offset[0] : 0;
+                if (sink.stride == 1 && row_step && row + strip->rows < end_row)  // a guess, and harmless if wrong
+                    ahead[2] = plan_lookahead((sink.add ? sink.add : sink.y) + sink.offset[strip->rows - 1] + row_step,
+                                              TILE_ROWS, columns, row_step, tile_count(1, columns));
                 multiply_strip(strip, panels, depth, columns, &sink);
                 if (finishes && k + depth == end_k && e->function != FUNCTION_NONE)
                     apply_function(e, &sink, at(e->gate.data, shift), strip->rows, columns);

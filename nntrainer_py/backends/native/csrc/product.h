@@ -31,6 +31,10 @@ typedef struct {
     bool copies_left;
     void (*pack_right)(const void *source, const Piece *piece, float *panels);
 
+    // Where a piece lies, to be fetched in so many turns. Either may be NULL.
+    Lookahead (*preview_left)(const void *source, const Piece *piece, int64_t turns);
+    Lookahead (*preview_right)(const void *source, const Piece *piece, int64_t turns);
+
     // The offsets in y of `count` rows from `first`.
     void (*locate_rows)(const void *source, int64_t item, int64_t first, int64_t count, int64_t *offsets);
     const Tensor *y;  // it must have no gaps if the depth comes in parts

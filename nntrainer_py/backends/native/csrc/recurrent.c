@@ -47,6 +47,14 @@ INLINE vec masked(const Recurrence *r, Place p, int64_t unit, vec x) {
     return r->drops_out ? x * dropout_mask(&r->dropout, r->first + p.index * r->units + unit, 1) : x;
 }
 
+// One step of a block's samples in a tensor (samples, steps, width).
+INLINE Lookahead preview_step(const Recurrence *r, const Tensor *t, int64_t first, int64_t rows, int64_t turn,
+                              int64_t turns) {
+    if (!t->data || turn < 0) return (Lookahead){0};
+    return plan_lookahead(t->data + place_of(r, first, turn).index * t->shape[2], rows, t->shape[2],
+                          r->steps * t->shape[2], turns);
+}
+
 // Both calls name their settings alike.
 #define RECURRENCE(call)                                                                                              \
     {                                                                                                                 \
@@ -127,12 +135,17 @@ static void forward_block(const void *context, int64_t task, int thread) {
     fill_row(h, 0, 2 * rows * pitch);
     if (call->last.data) fill_row(call->last.data + first * units, 0, rows * units);
     for (int64_t turn = 0; turn < r->steps; turn++) {
-        multiply((Matrix){b, 4 * pitch, 1}, (Matrix){h, pitch, 1}, r->panels, rows, units, r->first_width, false);
+        const int64_t turns = tile_count(rows, r->first_width);
+        Lookahead ahead[LOOKAHEADS] = {preview_step(r, &call->projected, first, rows, turn, turns),
+                                       preview_step(r, &call->states, first, rows, turn, turns),
+                                       preview_step(r, &call->inner, first, rows, turn, turns)};
+        multiply((Matrix){b, 4 * pitch, 1}, (Matrix){h, pitch, 1}, r->panels, rows, units, r->first_width, false,
+                 ahead);
         for (int64_t i = 0; i < rows; i++)
             open_gates(r, place_of(r, first + i, turn), h + i * pitch, c + i * pitch, b + i * 4 * pitch);
         if (r->first_width < r->width)
             multiply((Matrix){b + 2 * units, 4 * pitch, 1}, (Matrix){c, pitch, 1}, r->candidate_panels, rows, units,
-                     units, false);
+                     units, false, NULL);
         for (int64_t i = 0; i < rows; i++) {
             const Place p = place_of(r, first + i, turn);
             float *state = h + i * pitch, *inner = c + i * pitch;
@@ -228,7 +241,7 @@ static void backward_block(const void *context, int64_t task, int thread) {
         }
         if (r->first_width < r->width)
             multiply((Matrix){dc, pitch, 1}, (Matrix){db + 2 * units, 4 * pitch, 1}, r->candidate_panels, rows, units,
-                     units, false);
+                     units, false, NULL);
         for (int64_t i = 0; i < rows; i++) {
             const Place p = place_of(r, first + i, turn);
             if (p.active && r->first_width < r->width)
@@ -236,8 +249,14 @@ static void backward_block(const void *context, int64_t task, int thread) {
                                   db + i * 4 * pitch);
             gather_row(call->dgates.data + p.index * r->width, db + i * 4 * pitch, 1, shared);
         }
-        if (turn)
-            multiply((Matrix){dh, pitch, 1}, (Matrix){db, 4 * pitch, 1}, r->panels, rows, r->first_width, units, true);
+        if (!turn) break;
+        const int64_t turns = tile_count(rows, units);
+        Lookahead ahead[LOOKAHEADS] = {
+            preview_step(r, &call->gates, first, rows, turn - 1, turns),
+            preview_step(r, &call->states, first, rows, turn - 2, turns),
+            preview_step(r, &call->inner, first, rows, turn - 1 - (r->cell == CELL_LSTM), turns)};
+        multiply((Matrix){dh, pitch, 1}, (Matrix){db, 4 * pitch, 1}, r->panels, rows, r->first_width, units, true,
+                 ahead);
     }
 }
 

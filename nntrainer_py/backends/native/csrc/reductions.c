@@ -91,8 +91,7 @@ INLINE void sum_across(Kind kind, Group *group, const float *const start[3], con
     for (int64_t i = 0; i * LANES < width; i++) first[i] = second[i] = splat(0);
     for (int64_t term = 0; term < count; term++) {
         const float *rows[3];
-        UNROLLED for (int k = 0; k < 3; k++) rows[k] =
-            contiguous(at(start[k], term * step[k]), group->stride[k], width, buffers[k]);
+        UNROLLED(k, 3) rows[k] = contiguous(at(start[k], term * step[k]), group->stride[k], width, buffers[k]);
         EACH_VECTOR(i, n, width,
                     add_terms(kind, &first[i / LANES], &second[i / LANES], rows, load_n(group->centre + i, n), i, n););
     }
@@ -103,12 +102,12 @@ INLINE void sum_across(Kind kind, Group *group, const float *const start[3], con
 INLINE void sum_along(Kind kind, Group *group, const float *const start[3], const int64_t step[3], int64_t count) {
     float buffers[3][WIDEST];
     const float *rows[3];
-    UNROLLED for (int k = 0; k < 3; k++) rows[k] = contiguous(start[k], step[k], count, buffers[k]);
+    UNROLLED(k, 3) rows[k] = contiguous(start[k], step[k], count, buffers[k]);
     const vec centre = splat(group->centre[0]);
     vec first[2] = {{0}}, second[2] = {{0}};  // two of each, to hide the latency of a sum
     int64_t i = 0;
     for (; i + 2 * LANES <= count; i += 2 * LANES)
-        UNROLLED for (int j = 0; j < 2; j++) add_terms(kind, &first[j], &second[j], rows, centre, i + j * LANES, LANES);
+        UNROLLED(j, 2) add_terms(kind, &first[j], &second[j], rows, centre, i + j * LANES, LANES);
     for (; i < count; i += LANES) add_terms(kind, &first[0], &second[0], rows, centre, i, count - i);
     group->first[0] += sum_lanes(first[0] + first[1]), group->second[0] += sum_lanes(second[0] + second[1]);
 }

@@ -4,9 +4,9 @@ static void pack_transposed(float *panel, const float *source, int64_t column_st
     int64_t k = 0;
     for (; k + 4 <= rows; k += 4) {
         vec quads[4];
-        UNROLLED for (int i = 0; i < 4; i++) quads[i] = load_quads(source + i * column_stride + k, 4 * column_stride);
+        UNROLLED(i, 4) quads[i] = load_quads(source + i * column_stride + k, 4 * column_stride);
         transpose_quads(quads);
-        UNROLLED for (int i = 0; i < 4; i++) store(panel + (k + i) * TILE_COLUMNS, quads[i]);
+        UNROLLED(i, 4) store(panel + (k + i) * TILE_COLUMNS, quads[i]);
     }
     for (; k < rows; k++) gather_row(panel + k * TILE_COLUMNS, source + k, column_stride, LANES);
 }
@@ -21,7 +21,7 @@ void pack_panels(float *panels, int64_t depth, const float *source, int64_t row_
                     float *target = panels + c * depth + k * TILE_COLUMNS;
                     const float *row = source + k * row_stride + c;
                     if (c + TILE_COLUMNS <= columns)
-                        UNROLLED for (int i = 0; i < TILE_COLUMNS; i += LANES) store(target + i, load(row + i));
+                        UNROLLED(v, TILE_VECTORS) store(target + v * LANES, load(row + v * LANES));
                     else
                         for (int64_t i = 0; c + i < columns; i += LANES)
                             store(target + i, load_n(row + i, columns - c - i));
@@ -58,9 +58,9 @@ INLINE void multiply_tile(int rows, int vectors, const Strip *strip, const float
                           int64_t width, const Sink *sink) {
     vec sums[TILE_ROWS][TILE_VECTORS];
     const float *row[TILE_ROWS];
-    UNROLLED for (int r = 0; r < rows; r++) {
+    UNROLLED(r, rows) {
         row[r] = strip->row[r];
-        UNROLLED for (int v = 0; v < vectors; v++) {
+        UNROLLED(v, vectors) {
             sums[r][v] = splat(0);
             if (v * LANES % LINE == 0)
                 __builtin_prefetch(sink->y + sink->offset[r] + (column + v * LANES) * sink->stride, 1);
@@ -70,40 +70,49 @@ INLINE void multiply_tile(int rows, int vectors, const Strip *strip, const float
     const float *const end = panel + depth * TILE_COLUMNS;
     _Pragma("GCC unroll 2") for (int64_t k = 0; panel != end; panel += TILE_COLUMNS, k += step) {
         vec b[TILE_VECTORS];
-        UNROLLED for (int v = 0; v < vectors; v++) b[v] = load(panel + v * LANES);
-        UNROLLED for (int r = 0; r < rows; r++) {
+        UNROLLED(v, vectors) b[v] = load(panel + v * LANES);
+        UNROLLED(r, rows) {
             const vec a = splat(row[r][k]);
-            UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] += a * b[v];
+            UNROLLED(v, vectors) sums[r][v] += a * b[v];
         }
     }
 
     if (sink->stride != 1) {
         float tile[TILE_ROWS][TILE_COLUMNS];
-        UNROLLED for (int r = 0; r < rows; r++) UNROLLED for (int v = 0; v < vectors; v++)
-            store(&tile[r][v * LANES], sums[r][v]);
+        UNROLLED(r, rows)
+            UNROLLED(v, vectors) store(&tile[r][v * LANES], sums[r][v]);
         scatter_tile((const float(*)[TILE_COLUMNS])tile, rows, column, width, sink);
         return;
     }
     float *const y = sink->y;
     const float *const add = sink->add;
-    UNROLLED for (int v = 0; v < vectors; v++) {
+    UNROLLED(v, vectors) {
         const int64_t c = column + v * LANES, n = v + 1 < vectors ? LANES : width - v * LANES;
         const vec scale = sink->scale ? sink->alpha * load_n(sink->scale + c, n) : splat(sink->alpha);
         const vec bias = sink->bias ? load_n(sink->bias + c, n) : splat(0);
-        UNROLLED for (int r = 0; r < rows; r++) {
+        UNROLLED(r, rows) {
             const int64_t offset = sink->offset[r] + c;
             store_n(y + offset, sums[r][v] * scale + (add ? bias + load_n(add + offset, n) : bias), n);
         }
     }
 }
 
+static __attribute__((noinline)) void take_turns(Lookahead *ahead) {
+    UNROLLED(i, LOOKAHEADS) look_ahead(&ahead[i]);
+}
+
 INLINE void multiply_rows(int rows, const Strip *strip, const float *panels, int64_t depth, int64_t columns,
                           const Sink *sink) {
     int64_t c = 0;
-    for (; c + TILE_COLUMNS <= columns; c += TILE_COLUMNS)
+    for (; c + TILE_COLUMNS <= columns; c += TILE_COLUMNS) {
+        if (sink->ahead) take_turns(sink->ahead);
         multiply_tile(rows, TILE_VECTORS, strip, panels + c * depth, depth, c, TILE_COLUMNS, sink);
-    UNROLLED for (int vectors = 1; vectors <= TILE_VECTORS; vectors++) if (ceil_div(columns - c, LANES) == vectors)
-        multiply_tile(rows, vectors, strip, panels + c * depth, depth, c, columns - c, sink);
+    }
+    if (sink->ahead && c < columns) take_turns(sink->ahead);
+    UNROLLED(v, TILE_VECTORS) {
+        if (ceil_div(columns - c, LANES) == v + 1)
+            multiply_tile(rows, v + 1, strip, panels + c * depth, depth, c, columns - c, sink);
+    }
 }
 
 void multiply_strip(const Strip *strip, const float *panels, int64_t depth, int64_t columns, const Sink *sink) {
@@ -117,9 +126,10 @@ void multiply_strip(const Strip *strip, const float *panels, int64_t depth, int6
     }
 }
 
-void multiply(Matrix y, Matrix a, const float *panels, int64_t rows, int64_t depth, int64_t columns, bool accumulates) {
+void multiply(Matrix y, Matrix a, const float *panels, int64_t rows, int64_t depth, int64_t columns, bool accumulates,
+              Lookahead *ahead) {
     Strip strip = {.step = a.column_stride};
-    Sink sink = {y.data, accumulates ? y.data : NULL, .alpha = 1, .stride = y.column_stride};
+    Sink sink = {y.data, accumulates ? y.data : NULL, .alpha = 1, .stride = y.column_stride, .ahead = ahead};
     for (int64_t row = 0; row < rows; row += strip.rows) {
         strip.rows = strip_rows(rows - row);
         for (int r = 0; r < strip.rows; r++)

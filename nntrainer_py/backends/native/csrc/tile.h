@@ -4,6 +4,7 @@
 // The right matrix is packed into panels of TILE_COLUMNS columns, which stream from the second-level cache.
 #pragma once
 
+#include "lookahead.h"
 #include "vector.h"
 
 enum { TILE_ROWS = 6, TILE_VECTORS = REGISTERS / 8, TILE_COLUMNS = TILE_VECTORS * LANES };
@@ -21,6 +22,7 @@ typedef struct {
     const float *add, *scale, *bias;
     float alpha;
     int64_t stride, offset[TILE_ROWS];
+    Lookahead *ahead;  // LOOKAHEADS of them, each of which gets a turn at each tile; or NULL
 } Sink;
 
 // The rows for the next strip. Strips are kept even, since a thin one cannot hide the latency of its sums.
@@ -41,6 +43,10 @@ void pack_panels(float *panels, int64_t depth, const float *source, int64_t row_
 
 void multiply_strip(const Strip *strip, const float *panels, int64_t depth, int64_t columns, const Sink *sink);
 
+INLINE int64_t tile_count(int64_t rows, int64_t columns) {
+    return ceil_div(rows, TILE_ROWS) * ceil_div(columns, TILE_COLUMNS);
+}
+
 // A view of a matrix: element (r, c) is data[r * row_stride + c * column_stride].
 typedef struct {
     float *data;
@@ -48,4 +54,5 @@ typedef struct {
 } Matrix;
 
 // y = a (rows, depth) @ panels, plus the old y if it `accumulates`.
-void multiply(Matrix y, Matrix a, const float *panels, int64_t rows, int64_t depth, int64_t columns, bool accumulates);
+void multiply(Matrix y, Matrix a, const float *panels, int64_t rows, int64_t depth, int64_t columns, bool accumulates,
+              Lookahead *ahead);

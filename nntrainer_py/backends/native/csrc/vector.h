@@ -34,12 +34,15 @@
 #define REGISTERS 16
 #endif
 
+enum { LANE_BITS = 2 + LANES / 8 };
+
 typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t ivec __attribute__((vector_size(4 * LANES)));  // also a comparison: all bits set where true
 typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
 typedef float unaligned_vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 
-#define UNROLLED _Pragma("GCC unroll 16")
+// A loop whose count is a constant once inlined. Unrolled, the arrays that it indexes can live in registers.
+#define UNROLLED(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < (count); i++)
 
 // Runs the body for each vector of `count` floats, at `i` with `n` lanes. n is constant except in the last.
 #define EACH_VECTOR(i, n, count, ...)              \
@@ -59,7 +62,7 @@ INLINE vec splat(float x) { return x - (vec){0}; }
 
 INLINE ivec lane_numbers(void) {
     ivec numbers = {0};
-    UNROLLED for (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
+    UNROLLED(lane, LANES) numbers[lane] = lane;
     return numbers;
 }
 
@@ -177,11 +180,23 @@ INLINE vec load_quads(const float *p, int64_t step) {
 #endif
 }
 
-// Lanes 0, 2, 4... of a and then of b.
-INLINE vec even_lanes(vec a, vec b) {
+// Lanes 0, 2, 4... of a and then of b; or lanes 1, 3, 5...
 #define EVENS(q) 2 * q, 2 * q + 2, 2 * q + 4, 2 * q + 6
-    return SHUFFLE(a, b, EACH_QUAD(EVENS));
-}
+#define ODDS(q) 2 * q + 1, 2 * q + 3, 2 * q + 5, 2 * q + 7
+#if defined(X86) && LANES == 8  // compilers miss that two instructions will do
+INLINE vec join_halves(vec x) { return (vec)_mm256_permute4x64_pd((__m256d)x, 0xD8); }
+INLINE vec even_lanes(vec a, vec b) { return join_halves(_mm256_shuffle_ps(a, b, 0x88)); }
+INLINE vec odd_lanes(vec a, vec b) { return join_halves(_mm256_shuffle_ps(a, b, 0xDD)); }
+#else
+INLINE vec even_lanes(vec a, vec b) { return SHUFFLE(a, b, EACH_QUAD(EVENS)); }
+INLINE vec odd_lanes(vec a, vec b) { return SHUFFLE(a, b, EACH_QUAD(ODDS)); }
+#endif
+
+// Each lane of the lower or the upper half of x, twice.
+#define LOWER_TWICE(q) q / 2, q / 2, q / 2 + 1, q / 2 + 1
+#define UPPER_TWICE(q) LOWER_TWICE((q + LANES))
+INLINE vec lower_twice(vec x) { return SHUFFLE(x, x, EACH_QUAD(LOWER_TWICE)); }
+INLINE vec upper_twice(vec x) { return SHUFFLE(x, x, EACH_QUAD(UPPER_TWICE)); }
 
 // Swaps lanes whose numbers differ in the bit `distance`, which is 1, 2, 4 or 8.
 INLINE vec swap_lanes(vec x, int distance) {
@@ -197,12 +212,12 @@ INLINE vec swap_lanes(vec x, int distance) {
 }
 
 INLINE float sum_lanes(vec x) {
-    UNROLLED for (int distance = LANES / 2; distance; distance /= 2) x += swap_lanes(x, distance);
+    UNROLLED(bit, LANE_BITS) x += swap_lanes(x, 1 << bit);
     return x[0];
 }
 
 INLINE float max_lane(vec x) {
-    UNROLLED for (int distance = LANES / 2; distance; distance /= 2) x = max_of(x, swap_lanes(x, distance));
+    UNROLLED(bit, LANE_BITS) x = max_of(x, swap_lanes(x, 1 << bit));
     return x[0];
 }
 
@@ -210,7 +225,7 @@ INLINE float max_lane(vec x) {
 INLINE vec sum_lanes_of_four(vec v[4]) {
     transpose_quads(v);
     vec x = (v[0] + v[1]) + (v[2] + v[3]);
-    UNROLLED for (int distance = LANES / 2; distance >= 4; distance /= 2) x += swap_lanes(x, distance);
+    UNROLLED(bit, LANE_BITS - 2) x += swap_lanes(x, 4 << bit);
     return x;
 }
 

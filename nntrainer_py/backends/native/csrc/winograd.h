@@ -74,14 +74,16 @@ INLINE void transform_square(int m, Transform kind, float *target, int64_t step,
     vec half[WIDEST_TILE][WIDEST_TILE], line[WIDEST_TILE], result[WIDEST_TILE];
     const float *next = source.first;
     for (int row = 0; row < from; row++) {
-        UNROLLED for (int column = 0; column < from; column++) if (kind == BT || kind == A) line[column] =
-            load_n(source.cells[row * from + column] + source.offset, n);
-        else line[column] = load(next), next += source.step;
+        UNROLLED(column, from)
+            if (kind == BT || kind == A)
+                line[column] = load_n(source.cells[row * from + column] + source.offset, n);
+            else
+                line[column] = load(next), next += source.step;
         m == 2 ? transform_2(kind, half[row], line) : transform_4(kind, half[row], line);
     }
     for (int column = 0; column < to; column++, target += step) {
-        UNROLLED for (int row = 0; row < from; row++) line[row] = half[row][column];
+        UNROLLED(row, from) line[row] = half[row][column];
         m == 2 ? transform_2(kind, result, line) : transform_4(kind, result, line);
-        UNROLLED for (int row = 0; row < to; row++) store(target + row * to * step, result[row]);
+        UNROLLED(row, to) store(target + row * to * step, result[row]);
     }
 }
