@@ -197,6 +197,11 @@ def test_a_faulty_class_is_refused_where_it_is_defined(register, base, members, 
         (lambda self, m, x: ops.reduce_sum(x), "its forward must return VarGrads shaped N:C:H:W"),
         (lambda self, m, x: ops.add(x, m.weight("bias", (4,))), "the shapes 1:1:3 and 4 do not match"),
         (lambda self, m, x: ops.apply(x, "cube"), "there is no function 'cube'"),
+        (lambda self, m, x: m.weight("w", [3], "zero"), "there is no initializer 'zero'; did you mean 'zeros'"),
+        (lambda self, m, x: ops.compare(x, "greater", 0), "a comparison is 'equal' or 'less', not 'greater'"),
+        (lambda self, m, x: ops.subtract(1, x), "an operation's first operand must be a VarGrad, not 1"),
+        (lambda self, m, x: ops.reduce_sum(x, (4,)), "a value with 4 axes has no axis 4"),
+        (lambda self, m, x: ops.reduce_sum(x, 3), "the axes of a reduction are a tuple"),
         (lambda self, m, a, b: a, "mine takes 2 inputs, but is given 1"),
     ],
 )
@@ -205,6 +210,28 @@ def test_a_faulty_forward_is_reported_at_its_layer(tmp_path, forward, message):
     (tmp_path / "model.ini").write_text("[Model]\nloss = mse\n[odd]\ntype = mine\ninput_shape = 3\n")
     with pytest.raises(nn.ConfigError, match=rf"model.ini:\d: \[odd\] {message}"):
         nn.load(tmp_path / "model.ini", backend="numpy")
+
+
+def test_a_loss_that_returns_nothing():
+    nn.register_layer("mine")(type("Mine", (nn.Loss,), {"losses": lambda self, x, label: None}))
+    spec = nn.ModelSpec(loss="mine")
+    spec.add("input", input_shape=3)
+    with pytest.raises(nn.ConfigError, match="its losses must return a VarGrad, not None"):
+        nn.load(spec, backend="numpy")
+
+
+def test_negative_axes_list_shapes_and_keys_named_like_nntrainers_hints(tmp_path):
+    @nn.register_layer("mine")
+    class Mine(nn.Layer):
+        packed = nn.Key(extend.NUMBER, "A factor.", "1")
+        engine = nn.Key(extend.NUMBER, "A term.", "0")
+
+        def forward(self, m, x):
+            scaled = ops.multiply(ops.multiply(x, m.weight("w", [3], "ones")), self.packed)
+            return ops.add(ops.reduce_sum(scaled, (-1,)), self.engine)
+
+    (tmp_path / "model.ini").write_text("[Model]\n[a]\ntype = mine\ninput_shape = 3\npacked = 2\nengine = 5\nprint = 1")
+    assert nn.load(tmp_path / "model.ini", backend="numpy").predict(np.array([[1, 2, 3]])).tolist() == [[17]]
 
 
 @pytest.mark.parametrize(

@@ -94,11 +94,13 @@ class _Reader:
         self._backbones = Allowance(MAX_BACKBONES, "backbones")
         self._open_files: list[str] = []
         self._weights: list[Value] = []  # the files that backbones start from
+        self._names: set[str] = set()  # of all layers in backbones
         self._ordered_inputs: list[Section] = []  # of backbones, each in its own order
 
     def pass_on_settings(self, spec: ModelSpec) -> None:
         """A backbone's weights are read before the model's own, and its inputs keep their order."""
         values = spec.model.values
+        spec.cut_layers = frozenset(self._names - {layer.name for layer in spec.layers})
         if self._weights:
             files = [*self._weights, *filter(None, [values.get("weights")])]
             values["weights"] = Value(",".join(each.text for each in files), files[-1].place)
@@ -185,6 +187,7 @@ class _Reader:
         own = folder_of(path)
         folders = (folders[0], own, *folders[1:]) if document.form == "ini" else (own,)
         layers = self.layers(document, from_2020, folders, opens_model)
+        self._names.update(layer.name for layer in layers)
         settings = document.settings["model"].values if "model" in document.settings else {}
         if weights := settings.get("weights"):
             self._weights.append(Value(find_all(weights.text, (own, *folders)), weights.place))

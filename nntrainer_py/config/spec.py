@@ -62,6 +62,7 @@ class ModelSpec:
     data: dict[str, Section]  # by name: train_set, valid_set, test_set
     layers: list[Section]  # in file order
     path: str | None  # the file it came from; does not count in equality
+    cut_layers: frozenset[str]  # those that its backbones were cut short of; likewise
 
     def __init__(
         self,
@@ -84,6 +85,7 @@ class ModelSpec:
         }
         self.layers = []
         self.path = None
+        self.cut_layers = frozenset()
         for key in OPTIMIZER_KEYS:
             if key in self.model.values:
                 self.optimizer = self.optimizer or Section("optimizer", {}, place)
@@ -117,7 +119,7 @@ class ModelSpec:
         twin.schedule = self.schedule and self.schedule.copy()
         twin.data = {name: section.copy() for name, section in self.data.items()}
         twin.layers = [layer.copy() for layer in self.layers]
-        twin.path = self.path
+        twin.path, twin.cut_layers = self.path, self.cut_layers
         return twin
 
     def __eq__(self, other: object) -> bool:

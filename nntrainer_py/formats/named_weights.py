@@ -116,10 +116,12 @@ def _read(file: BinaryIO, engine: Engine, resume: bool, lazily: bool, place: Pla
     found, used = {match.weight for match in matches}, {match.name for match in matches}
     missing = [weight for weight in graph.saved_weights() if weight not in found]
     unused = [name for name in entries if name not in used and name.rpartition(":")[0] not in used]
+    unused = [name for name in unused if re.sub(r":.*|\.[^.:]*$", "", name.lower()) not in graph.cut_layers]
     wrong = [f"{m.name} is {spell(m.entry.shape) or 1}, not {spell(m.expected)}" for m in matches if not m.fits]
     if wrong or not matches:
         account = _account({"of the wrong shape": wrong, "missing": _names(missing), "unused": unused}, "\n  ")
-        raise WeightsError(f"these weights do not fit the model, and none was loaded:\n  {account}", place)
+        advice = "give a new layer a name of its own" if wrong else "layers and tensors are matched by name"
+        raise WeightsError(f"these weights do not fit the model, and none was loaded; {advice}:\n  {account}", place)
 
     slots = [
         (slot, entry, name)
@@ -131,7 +133,8 @@ def _read(file: BinaryIO, engine: Engine, resume: bool, lazily: bool, place: Pla
     for name, entry in checked:
         if not is_finite(file, entry):
             raise WeightsError(f"the tensor {name} holds values that are not finite", place)
-    names = parse_class_names(metadata.get("classes"), place)
+    has_new_head = graph.saved_weights()[-1] not in found and any(weight.trainable for weight in missing)
+    names = None if has_new_head else parse_class_names(metadata.get("classes"), place)
     if unused and metadata.get(_HOLDS) != "pretrained":  # a backbone is often cut short
         warn(_account({"unused": unused}), place)
 

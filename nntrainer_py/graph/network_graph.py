@@ -42,6 +42,7 @@ class NetworkGraph:
 
     def __init__(self, spec: ModelSpec) -> None:
         self.settings = ModelSettings(spec.model)
+        self.cut_layers = spec.cut_layers
         if not spec.layers:
             raise self.settings.error("the model has no layers")
         self.declared, self.output_nodes = expand(spec.layers, self.settings)

@@ -26,6 +26,7 @@ from nntrainer_py.onnx_io.values import (
 from nntrainer_py.program.tensor import MAX_RANK, Shape, spell
 
 MAX_CONSTANT_VALUES = 1 << 26  # of a constant that is computed, rather than stored in the file
+MAX_INDICES = 1 << 22  # along an axis, other than a plain range
 _MAX_DRAFTS = 100_000
 _GENERATED_NAME = re.compile(r"onnx::.*|val_[0-9]+|_?[0-9]*|/.*")
 _PARAMETER_SUFFIX = re.compile(r"[._/](weight|bias|kernel|gamma|beta)(_[ih]h_l[0-9]+(_reverse)?)?$")
@@ -56,7 +57,7 @@ class Builder:
     ) -> Draft:
         if min(shape) < 1 or not all(each.array.size for each in (weights or {}).values()):
             raise Unsupported("it has an empty tensor")
-        if len(self.drafts) >= _MAX_DRAFTS:
+        if self.node.op and len(self.drafts) >= _MAX_DRAFTS:
             raise Unsupported(f"the conversion takes more than {_MAX_DRAFTS:,} layers, which is the limit")
         scope = self.node.scope
         stem = f"{scope}/{keys.get('activation', type)}" if scope else str(keys.get("activation", type))
@@ -210,14 +211,16 @@ class Builder:
         return replace(x, layer=layer, shape=shape)
 
     def take(self, x: Value, axis: int, indices: Sequence[int]) -> Value:
-        if not 0 < len(indices) <= MAX_CONSTANT_VALUES:
-            raise Unsupported("its result is empty" if not indices else "it takes too many indices")
+        if not indices:
+            raise Unsupported("its result is empty")
         first, count, size = indices[0], len(indices), x.shape[axis]
-        is_range = indices == range(first, first + count) or list(indices) == list(range(first, first + count))
+        if count > MAX_INDICES and indices != range(first, first + count):
+            raise Unsupported(f"it takes more than {MAX_INDICES:,} indices, which is the limit")
+        is_range = count > MAX_INDICES or list(indices) == list(range(first, first + count))
         if is_range and first == 0 and count == self.whole_shape(x)[axis]:
             return x
         self.keep_samples_apart(x, [axis])
-        if min(indices) < 0 or max(indices) >= size:
+        if not all(0 <= index < size for index in ((first, indices[-1]) if is_range else indices)):
             raise ValueError(f"an index is out of range for an axis of size {size}")
         if is_range:
             return self._along("slice", x, axis, count, start_index=first + 1, end_index=first + count + 1)

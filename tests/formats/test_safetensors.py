@@ -82,6 +82,11 @@ def test_only_what_trained_goes_over_the_base(tmp_path):
         model.save_weights(tmp_path / "trained.bin", trainable_only=True)
 
 
+def test_a_new_head_does_not_inherit_classes():
+    assert dense(weights=FIXTURE).class_names == ("cat", "dog")
+    assert nn.load(spec_of(DENSE, layer("fully_connected", unit=5), loss="mse", weights=FIXTURE)).class_names is None
+
+
 def test_other_floats_are_converted(tmp_path):
     values = np.array([1.5, -0.375], "<f4")
     forms = {"F16": values.astype("<f2"), "BF16": values.view("<u2")[1::2], "F64": values.astype("<f8")}
@@ -128,6 +133,16 @@ def test_a_file_that_does_not_fit_changes_nothing(tensors, message, tmp_path):
 def test_unused_tensors_are_listed(tmp_path):
     with pytest.warns(nn.Notice, match="1 unused: head.bias"):
         dense(weights=write(tmp_path / "more.safetensors", {"fc.bias": [1, 2], "head.bias": [3]}))
+
+
+def test_a_backbone_brings_its_weights_and_may_be_cut(tmp_path):
+    write(tmp_path / "base.safetensors", {"fc.weight": np.ones((2, 3)), "fc.bias": [1, 2], "head.bias": [3]})
+    (tmp_path / "base.ini").write_text(
+        "[Model]\nweights = base.safetensors\n[fc]\ntype = fully_connected\ninput_shape = 3\nunit = 2\n"
+        "[head]\ntype = fully_connected\nunit = 1"
+    )
+    (tmp_path / "task.ini").write_text("[Model]\n[base]\nbackbone = base.ini\noutput = fc\ntrainable = false")
+    assert nn.load(tmp_path / "task.ini").predict(np.ones((1, 3))).tolist() == [[4, 5]]
 
 
 def test_a_truncated_file(tmp_path):

@@ -68,6 +68,12 @@ def damaged(draw):
     return content
 
 
+def load_and_predict(path):
+    model = nn.load(path, backend="numpy")
+    if all(np.prod(shape) < 10_000 for each in model._graph.nodes for shape in each.output_shapes):
+        model.predict([np.ones((2, *port.shape)) for port in model._graph.inputs])
+
+
 def test_the_sample_is_sound(tmp_path):
     (tmp_path / "model.onnx").write_bytes(sample().SerializeToString())
     assert nn.load(tmp_path / "model.onnx").predict(np.ones((3, 1, 4, 4))).shape == (3, 1)
@@ -77,4 +83,4 @@ def test_only_our_errors_are_raised(tmp_path):
     for seed in range(SEED, SEED + ROUNDS):
         (tmp_path / "model.onnx").write_bytes(damaged(random.Random(seed)))
         with suppress(nn.Error):
-            nn.load(tmp_path / "model.onnx", backend="numpy")
+            load_and_predict(tmp_path / "model.onnx")

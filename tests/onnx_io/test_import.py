@@ -14,12 +14,11 @@ def normal(*shape):
     return RNG.normal(size=shape).astype("f4")
 
 
-def assert_matches_onnxruntime(path, inputs, batch_axis=0):
+def assert_matches_onnxruntime(path, inputs):
     """We are given the batch twice over, which the file may not allow."""
     model = nn.load(path, batch_size=3)
     got = model.predict([np.concatenate([x, x]) for x in inputs])
     for y, expected in zip(got if isinstance(got, list) else [got], run_in_onnxruntime(path, inputs), strict=True):
-        expected = np.moveaxis(expected, batch_axis, 0)
         assert_close(y[len(expected) :].reshape(expected.shape), expected, 1e-5)
     return model
 
@@ -27,7 +26,7 @@ def assert_matches_onnxruntime(path, inputs, batch_axis=0):
 def test_a_batch_merged_with_frames_shares_one_convolution(tmp_path):
     nodes = [node("Reshape", "x frames", "a"), node("Conv", "a w", "b"), node("Reshape", "b clips", "y")]
     graph = model_of(nodes, {"x": (2, 3, 2, 4, 4)}, frames=[6, 2, 4, 4], clips=[2, -1], w=normal(5, 2, 3, 3))
-    model = assert_matches_onnxruntime(saved(graph, tmp_path), [normal(2, 3, 2, 4, 4)])
+    model = assert_matches_onnxruntime(saved(graph, tmp_path), [normal(2, 6, 4, 4)])
     assert len(model.get_weights()) == 1
 
 
@@ -47,11 +46,19 @@ def test_softmax_spans_the_later_axes_before_opset_13(tmp_path):
     assert_matches_onnxruntime(saved(graph, tmp_path), [normal(2, 2, 3)])
 
 
+@pytest.mark.parametrize("batch", [1, 2])
+def test_positions_counted_from_an_indexed_mask(batch, tmp_path):
+    nodes = [node("GatherND", "x index", "a"), node("CumSum", "a axis", "y", exclusive=1, reverse=1)]
+    index = np.stack(np.broadcast_arrays(np.arange(batch)[:, None, None], np.array([[0], [3], [-2]])), -1)
+    graph = model_of(nodes, {"x": (batch, 4)}, index=index, axis=1)
+    assert_matches_onnxruntime(saved(graph, tmp_path), [normal(batch, 4)])
+
+
 def test_logic_and_casts(tmp_path):
     nodes = [node("Cast", "x", "whole", to=7), node("Div", "whole two", "half"), node("Cast", "half", "some", to=9)]
     nodes += [node("Greater", "x zero", "up"), node("Not", "up", "down"), node("And", "some down", "both")]
     nodes += [node("IsNaN", "x", "nan"), node("Or", "both nan", "any"), node("CastLike", "half x", "real")]
-    nodes.append(node("Where", "any real x", "y"))
+    nodes += [node("Equal", "half two", "same"), node("Or", "any same", "chosen"), node("Where", "chosen real x", "y")]
     graph = model_of(nodes, {"x": ("n", 40)}, two=2, zero=0.0)
     assert_matches_onnxruntime(saved(graph, tmp_path), [4 * normal(2, 40)])
 

@@ -22,6 +22,7 @@ ALL_INPUTS_VARY = {
     *("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "And", "Or", "Clip"),
 }
 OUTPUT_COUNTS = {"Attention": 1, "Dropout": 1, "LSTM": 2, "MaxPool": 1}  # later ones are refused if they are used
+WITHOUT_FLOAT32_CASES = {"And", "Or", "Not", "Equal", "IsNaN", "Cast", "CastLike", "CumSum"}  # test_import.py has them
 PAGE = (ROOT / "docs/pretrained.md").read_text()
 
 
@@ -78,9 +79,9 @@ def test_node_cases(tmp_path):
                 passed[case.model.graph.node[0].op_type] += 1
             except (nn.Error, AssertionError) as error:
                 failures[name] = " ".join(str(error).split())[-130:]
-    print(f"{passed.total()} of {len(cases)} cases ran and passed")
+    print(f"{sum(passed.values())} of {len(cases)} cases ran and passed")
     assert not failures, "\n".join(f"{name}: {error}" for name, error in failures.items())
-    assert set(OPERATORS) - set(passed) <= {"And", "Or", "Not", "Cast", "CastLike", "IsNaN"}  # none is all float32
+    assert set(OPERATORS) - set(passed) <= WITHOUT_FLOAT32_CASES
 
 
 def test_the_page_lists_the_operators():

@@ -10,7 +10,17 @@ from nntrainer_py.onnx_io.file import Node
 from nntrainer_py.onnx_io.folding import allowed_shape
 from nntrainer_py.onnx_io.operators.arithmetic import negation, number
 from nntrainer_py.onnx_io.operators.registry import operator
-from nntrainer_py.onnx_io.values import LARGEST, Constant, Draft, Operand, Unsupported, Value, natural
+from nntrainer_py.onnx_io.values import (
+    LARGEST,
+    Constant,
+    Draft,
+    Operand,
+    Unsupported,
+    Value,
+    axis_in,
+    integers,
+    natural,
+)
 from nntrainer_py.program.tensor import Shape
 
 
@@ -75,6 +85,18 @@ def _gemm(b: Builder, node: Node, x: Operand, y: Operand, term: Operand | None =
     if term is None:
         return product
     return b.binary("add", product, term if beta == 1 else b.affine(b.value(term), beta))
+
+
+@operator("CumSum")
+def _running_sum(b: Builder, node: Node, x: Value, axis: Operand) -> Value:
+    """As a product with a triangle of ones. Text encoders count their tokens' positions with it."""
+    along = axis_in(len(x.shape), integers(axis, "axis")[0])
+    b.keep_samples_apart(x, [along])
+    triangle = np.triu(np.ones(allowed_shape([x.shape[along]] * 2), np.float32), node.get("exclusive", 0))
+    last = len(x.shape) - 1
+    swapped = [{along: last, last: along}.get(each, each) for each in range(last + 1)]
+    ones = b.value(Constant(triangle.T if node.get("reverse") else triangle))
+    return replace(b.transpose(_matmul(b, node, b.transpose(x, swapped), ones), swapped), kind=x.kind)
 
 
 def attend(b: Builder, q: Value, k: Value, v: Value, mask: Operand | None, scale: float, causal: bool = False) -> Value:

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from nntrainer_py.onnx_io.builder import MAX_CONSTANT_VALUES, Builder
+from nntrainer_py.onnx_io.builder import MAX_INDICES, Builder
 from nntrainer_py.onnx_io.file import Node
 from nntrainer_py.onnx_io.folding import flattened, reshape_target, slice_ranges, split_sizes
 from nntrainer_py.onnx_io.operators.registry import operator
@@ -134,6 +134,24 @@ def _gather_elements(b: Builder, node: Node, x: Operand, index: Operand) -> Valu
     return b.gather(x, axis, index)
 
 
+@operator("GatherND")
+def _gather_nd(b: Builder, node: Node, x: Value, index: Operand) -> Value:
+    """Masks are indexed like this, with each sample's own number as the first coordinate."""
+    tuples, shared = fixed(index, "indices").array, node.get("batch_dims", 0)
+    depth, whole, picked = shared + tuples.shape[-1], b.whole_shape(x), tuples.shape[:-1]
+    coordinates = [*np.indices(picked, sparse=True)[:shared], *np.moveaxis(tuples, -1, 0)]
+    coordinates = [np.where(each < 0, each + size, each) for each, size in zip(coordinates, whole, strict=False)]
+    places = np.ravel_multi_index(np.broadcast_arrays(*coordinates), whole[:depth])
+    if x.batch and b.batch_size > 1:
+        within = places.reshape(b.batch_size, -1) - np.arange(b.batch_size)[:, None] * prod(x.shape[:depth])
+        if x.batch != (0, 1) or picked[:1] != (b.batch_size,) or (within != within[0]).any():
+            raise Unsupported("it mixes the samples of a batch")
+        places, picked = within[0], (1, *picked[1:])
+    rows = replace(x, shape=(prod(x.shape[:depth]), *x.shape[depth:]), batch=None)
+    batch = x.batch if x.batch == (0, 1) and picked[:1] == (1,) else None
+    return replace(b.take(rows, 0, places.ravel().tolist()), shape=(*picked, *x.shape[depth:]), batch=batch)
+
+
 @operator("Pad")
 def _pad(
     b: Builder, node: Node, x: Value, pads: Operand, value: Operand | None = None, axes: Operand | None = None
@@ -152,8 +170,10 @@ def pad(b: Builder, x: Value, axis: int, before: int, after: int, mode: str = "c
     before, after = max(before, 0), max(after, 0)
     if not before and not after:
         return x
-    if mode not in ("constant", "edge", "reflect", "wrap") or before + after + x.shape[axis] > MAX_CONSTANT_VALUES:
-        raise ValueError(f"it pads by {before} and {after} in the mode {mode}")
+    if mode not in ("constant", "edge", "reflect", "wrap"):
+        raise ValueError(f"there is no mode '{mode}'")
+    if before + after + x.shape[axis] > MAX_INDICES:
+        raise Unsupported(f"it pads an axis to more than {MAX_INDICES:,} values, which is the limit")
     if mode != "constant":
         sources = np.pad(np.arange(x.shape[axis]), (before, after), mode)  # type: ignore[call-overload]
         return b.take(x, axis, sources.tolist())

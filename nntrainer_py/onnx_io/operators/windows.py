@@ -62,6 +62,8 @@ def _convolve(
 ) -> Value:
     """w is (F, C / groups, KH, KW), and `size` is that of the result."""
     filters, weights = w.shape[0], {"filter": w}
+    if isinstance(bias, Constant) and not b.is_parameter(bias) and not bias.array.any():
+        bias = None  # an exporter's stand-in for none, which must not train
     if bias:
         weights["bias"] = Constant(fixed(bias, "bias").array.reshape(1, filters, 1, 1), fixed(bias, "bias").origin)
     keys |= _keys(window) | {"dilation": None if window.dilation == (1, 1) else window.dilation}
