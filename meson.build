@@ -7,11 +7,13 @@ project(
 )
 
 python = import('python').find_installation(pure: false)
-install_subdir(
-  'nntrainer_py',
-  install_dir: python.get_install_dir(),
-  exclude_files: ['backends/native/csrc/meson.build'],
-)
+
+# A library that was built by hand among the sources must not stand in for one of this build's.
+excluded = ['backends/native/csrc/meson.build']
+foreach name : ['baseline', 'avx2', 'avx512']
+  excluded += 'backends/native/_kernels_@0@.so'.format(name)
+endforeach
+install_subdir('nntrainer_py', install_dir: python.get_install_dir(), exclude_files: excluded)
 
 if not get_option('native').disabled() and add_languages('c', native: false, required: get_option('native'))
   subdir('nntrainer_py/backends/native/csrc')

@@ -9,7 +9,7 @@ from nntrainer_py.model import Model
 from nntrainer_py.trainer import Progress
 
 try:
-    from flwr.client import NumPyClient  # type: ignore[import-not-found, unused-ignore]
+    from flwr.client import NumPyClient
 except ImportError as cause:
     raise Error(
         f"federated learning needs Flower ({cause}); install it with: pip install 'nntrainer-py[federated]'"
