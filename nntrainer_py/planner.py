@@ -42,7 +42,10 @@ class Planner:
             store.before_first_use = self._place_weights
 
     def plan_all(self, steps: list[Step]) -> None:
-        """Planning takes memory too, so the room is measured again afterwards, until all the plans fit in it."""
+        """Plans are made for a room of whole MiB, so that small changes in the process change none of them.
+
+        Planning takes memory too, so the room is measured again afterwards, until all the plans fit in it.
+        """
         if all(step in self.plans for step in steps):
             return
         self._store.before_first_use = None
@@ -52,25 +55,25 @@ class Planner:
         )
         steps = sorted(steps, key=lambda step: (step.mode is not Mode.TRAIN, -step.batch_size))
         room, outside = self._room(trains), self.ledger.outside_arena()
+        kept, first = self.ledger.bytes_per_kept_call, self.ledger.bytes_per_call
         for _ in range(_ATTEMPTS):
-            for step in steps:
-                if step not in self.plans:
-                    plan = self._fit(step, room)
-                    if plan.arena_bytes + self.ledger.bytes_per_call * len(plan.program.calls) > room:
-                        raise self._refusal(step, plan, steps, outside)
-                    self._keep(step, plan)
+            missing, left = [step for step in steps if step not in self.plans], room // MIB * MIB
+            for at, step in enumerate(missing):
+                per_call = first + int(kept * sum(_relative_length(other, step) for other in missing[at + 1 :]))
+                plan = self._fit(step, left, per_call)
+                if plan.arena_bytes + per_call * len(plan.program.calls) > left + room % MIB:
+                    raise self._refusal(step, plan, steps, outside)
+                self._keep(step, plan)
+                left -= first * len(plan.program.calls)
+                first = kept  # further searches run in the heap that the first has left
             measured = self._room(trains)
             too_large = [step for step, plan in self.plans.items() if plan.arena_bytes > measured]
             # What the dropped plans took is free for the new ones, although the system still counts it.
-            calls = max((len(self.plans[step].program.calls) for step in too_large if step in steps), default=None)
-            if calls is not None:
-                room = min(room - MIB, measured + calls * self.ledger.bytes_per_call)
+            room = min(room - MIB, measured + kept * sum(len(self.plans[step].program.calls) for step in too_large))
             self._drop(too_large)
             if all(step in self.plans for step in steps):
                 return
-        raise self._refusal(
-            steps[0], self._compiler.search(steps[0], may_swap=self.may_swap).smallest(), steps, outside
-        )
+        raise self._refusal(steps[0], self._fit(steps[0], 0, self.ledger.bytes_per_call), steps, outside)
 
     @contextmanager
     def aside(self) -> Iterator[None]:
@@ -118,17 +121,19 @@ class Planner:
             trim_heap()
         return self.ledger.room(self._binding_bytes(self.plans.values())) + self._idle_bytes(trains)
 
-    def _fit(self, step: Step, room: int) -> Plan:
+    def _fit(self, step: Step, room: int, per_call: int) -> Plan:
         """If nothing fits, the smallest plan."""
-        swapped, per_call = self._store.swapped, self.ledger.bytes_per_call
+        swapped = self._store.swapped
         if not swapped:
             plan = self._compiler.plan(step)
             if plan.arena_bytes + per_call * len(plan.program.calls) <= room:
                 return plan
             del plan
-        return self._compiler.search(step, may_swap=self.may_swap, swapped=swapped, bytes_per_call=per_call).within(
-            room
-        )
+        # A smaller batch needs no more tiles than a larger one, and trying more would take memory.
+        larger = (other for other in self.plans if other.batch_size > step.batch_size)
+        tiles = [self.plans[other].tiles for other in larger if other._replace(batch_size=step.batch_size) == step]
+        options = {"may_swap": self.may_swap, "swapped": swapped, "bytes_per_call": per_call}
+        return self._compiler.search(step, usual_tiles=max(tiles, default=None), **options).within(room)
 
     def _keep(self, step: Step, plan: Plan) -> None:
         if plan.swapped != self._store.swapped:
@@ -139,14 +144,17 @@ class Planner:
     def _refusal(self, step: Step, smallest: Plan, steps: list[Step], outside: int) -> BudgetError:
         what = f"{_ACTIVITIES[step.mode]} at batch size {step.batch_size}"
         arena_bytes = smallest.arena_bytes - self._idle_bytes(steps[0].mode is Mode.TRAIN)
-        # Beside a training plan, that of a forward pass is short.
-        shares = sum(1 if other.mode is step.mode or step.mode is not Mode.TRAIN else 0.25 for other in steps)
-        return self.ledger.refusal(what, arena_bytes, int(shares * len(smallest.program.calls)), outside)
+        calls, kept = len(smallest.program.calls), self.ledger.bytes_per_kept_call
+        others = [other for other in steps if other != step and other not in self.plans]
+        shares = sum(_relative_length(other, step) for other in others)
+        foreseen = outside + calls * self.ledger.bytes_per_call
+        measured = self.outside_bytes([smallest, *self.plans.values()])
+        return self.ledger.refusal(what, max(foreseen, measured) + int(shares * calls * kept) + arena_bytes, outside)
 
     def _drop(self, steps: list[Step]) -> None:
         for step in steps:
-            del self.plans[step]
-            self.generation += 1
+            if self.plans.pop(step, None):
+                self.generation += 1
 
     def _place_weights(self) -> None:
         """If training does not fit, prediction still may. If neither does, the step that is asked for says so."""
@@ -165,3 +173,10 @@ class Planner:
         for weight in large:
             weight.tensor = weight.tensor._replace(strides=dense_strides(weight.tensor.shape))
         self._store.may_stay_in_file = {weight.tensor.storage for weight in large}
+
+
+def _relative_length(other: Step, step: Step) -> float:
+    """A guess at the calls of a plan that is still to come. Plans are long by their tiles, which go by samples."""
+    if other.mode is not step.mode:
+        return 0.03  # a forward pass seldom needs any
+    return min((other.batch_size + 1) / step.batch_size, 1)

@@ -129,7 +129,9 @@ class _Comparison:
         excess = {}
         for name, values in expected.items():
             rounding = 2 * _ROUNDING * _norm(self._start[name]) if name in self._start else 0.0
-            excess[name] = _distance(actual[name], values) - _STRICT * _norm(np.nan_to_num(values, posinf=0, neginf=0)) - rounding
+            excess[name] = (
+                _distance(actual[name], values) - _STRICT * _norm(np.nan_to_num(values, posinf=0, neginf=0)) - rounding
+            )
         del actual
         suspects = [name for name in expected if not excess[name] <= 0]
         for nudge in (_NUDGE, -_NUDGE):

@@ -62,6 +62,8 @@ class Round:
         live = self.live
         choices = self._choices(limit, resident)
         starts, ends = np.array([c.start for c in choices]), np.array([c.end for c in choices])
+        numbers: dict[Storage, int] = {}
+        storages = np.array([numbers.setdefault(c.storage, len(numbers)) for c in choices])
         is_open = np.ones(len(choices), bool)
         taken: list[_Choice] = []
         targets: set[Storage] = set()
@@ -75,7 +77,7 @@ class Round:
                 break
             best = max(covering, key=lambda i: _merit(choices[i], excess))
             choice = choices[best]
-            is_open &= ~np.array([c.storage is choice.storage and c.start == choice.start for c in choices])
+            is_open &= (storages != storages[best]) | (starts != choice.start)
             live[choice.start : choice.end] -= choice.nbytes
             if choice.storage.persistent:
                 live[sorted(set(self.touches.get(choice.storage, ())))] += choice.nbytes

@@ -11,10 +11,13 @@ MIB = 1 << 20
 
 # What a run touches outside the arena once it is planned: buffers for data and weights, the threads' stacks,
 # and code that is paged in on first use. The numpy backend's temporaries are not covered.
-ALLOWANCE_BYTES = 3 * MIB
+ALLOWANCE_BYTES = 2 * MIB
 SWAP_ALLOWANCE_BYTES = 2 * MIB
-_BYTES_PER_PLANNED_CALL = 3400
-_BYTES_PER_BOUND_CALL = 1000
+
+# For each call of a plan. What the search frees stays in Python's heap, where the next search uses it again.
+_SEARCH_BYTES = 1700
+_PLAN_BYTES = 1500
+_BINDING_BYTES = 900
 
 
 class Ledger:
@@ -26,9 +29,11 @@ class Ledger:
         self._backend = backend
         self._swaps = swaps
         self._outside = 0
+        self.working_bytes = 0  # what reading the data takes, where that is more than the allowance covers
         on_host = not backend.target.on_device
-        self.bytes_per_bound_call = on_host * _BYTES_PER_BOUND_CALL
-        self.bytes_per_call = on_host * (_BYTES_PER_PLANNED_CALL + _BYTES_PER_BOUND_CALL)
+        self.bytes_per_bound_call = on_host * _BINDING_BYTES
+        self.bytes_per_kept_call = on_host * (_PLAN_BYTES + _BINDING_BYTES)
+        self.bytes_per_call = on_host * (_SEARCH_BYTES + _PLAN_BYTES + _BINDING_BYTES)
 
     def outside_arena(self) -> int:
         """What the process holds besides the arena, and what it will touch there."""
@@ -38,7 +43,7 @@ class Ledger:
         touched = backend.arena.touched_bytes()
         if touched or not backend.arena.nbytes:  # else the system does not tell, and the last figure stands
             self._outside = resident_bytes() - touched
-        return self._outside + ALLOWANCE_BYTES + SWAP_ALLOWANCE_BYTES * self._swaps
+        return self._outside + self.working_bytes + ALLOWANCE_BYTES + SWAP_ALLOWANCE_BYTES * self._swaps
 
     def limit(self) -> int:
         """On the whole process."""
@@ -50,20 +55,19 @@ class Ledger:
         return ceil(needed / MIB) + 2  # for rounding the room, and for another run's differences
 
     def room(self, promised: int) -> int:
-        """What is left besides `promised`. Whole MiB, so that small changes in the process change no plan."""
+        """What is left besides `promised`."""
         backend = self._backend
         if self.budget:
             room = self.budget - self.outside_arena()
         elif backend.target.on_device:
             room = backend.memory_available() + backend.arena.nbytes
         else:
-            room = available_bytes() + backend.arena.touched_bytes() - ALLOWANCE_BYTES
-        return (room - promised) // MIB * MIB
+            room = available_bytes() + backend.arena.touched_bytes() - self.working_bytes - ALLOWANCE_BYTES
+        return room - promised
 
-    def refusal(self, what: str, arena_bytes: int, calls: int, outside: int) -> BudgetError:
-        """`calls` counts those of all the run's plans. `outside` is what `outside_arena` gave before any planning."""
-        planned = max(outside + calls * self.bytes_per_call, self.outside_arena() + calls * self.bytes_per_bound_call)
-        least = self.least_budget(planned + arena_bytes, self._swaps)
+    def refusal(self, what: str, needed: int, outside: int) -> BudgetError:
+        """`needed` is for the whole process. `outside` is what `outside_arena` gave before any planning."""
+        least = self.least_budget(max(needed, self.budget or 0), self._swaps)
         limit = (
             f"a budget of {self.budget / MIB:,.4g} MiB"
             if self.budget

@@ -7,6 +7,7 @@ gives the same plan.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,8 @@ from nntrainer_py.program.transfers import TRANSFERS
 _MOST_CALLS = 12_000
 _MOST_ROUNDS = 60
 _WORK = 40_000  # calls that the rounds for one number of tiles may go through
+_PATIENCE = 4  # rounds that may gain next to nothing, one after another
+_CALLS_OF_A_ROUND = 32  # about as many as it adds, which take room too
 _PACKING_ATTEMPTS = 4
 
 
@@ -51,6 +54,7 @@ class Search:
     may_swap: bool = False
     swapped: frozenset[Storage] = frozenset()  # the persistent storages that live in the file already
     bytes_per_call: int = 0  # what a call takes outside the arena, which counts against the room too
+    usual_tiles: int | None = None  # more are tried only if nothing else fits
 
     def __post_init__(self) -> None:
         self._simplified = simplify(self.recorded, self.optimizations)
@@ -60,31 +64,40 @@ class Search:
 
     def within(self, room: int) -> Plan:
         """If nothing fits, the plan that needs the least, which a search for that much room is sure to match."""
+        for _, tiles in self._ranking(room):
+            if plan := self._fit(tiles, room):
+                return plan
+        return self.smallest()
+
+    def _ranking(self, room: int) -> list[tuple[float, int]]:
+        """The time and the number of tiles of what fits, quickest first."""
         ranking: list[tuple[float, int]] = []
         for tiles, start in self._tilings(room):
             if ranking and seconds(start.program) >= min(ranking)[0]:
                 break
-            candidate = self._evict(start, self._limit(start, room))
-            if candidate.peak <= self._limit(candidate, room):
+            candidate = self._evict(start, room)
+            if self._estimate(candidate) <= room:
                 ranking.append((seconds(candidate.program), tiles))
-            if ranking and candidate is start:
+                if candidate is start:
+                    break
+            if ranking and tiles >= (self.usual_tiles or self.batch_size):
                 break
-        del start, candidate
-        for _, tiles in sorted(ranking):
-            if plan := self._fit(self._start(tiles, room), room):
-                return plan
-        return self.smallest()
+            del start, candidate  # before the next is built, since the search counts in the budget
+        return sorted(ranking)
 
     def smallest(self) -> Plan:
-        needs: dict[int, int] = {}
-        for tiles, start in self._tilings(0):
-            candidate = self._evict(start, 0)
-            needs[tiles] = candidate.peak + self.bytes_per_call * len(candidate.program.calls)
-        del start, candidate
+        needs = {tiles: self._estimate(self._evict(start, 0)) for tiles, start in self._tilings(0)}
         return self._finish(self._evict(self._start(min(needs, key=needs.__getitem__), 0), 0), 0)
 
+    def _estimate(self, candidate: _Candidate) -> int:
+        """Of what its plan will need, if packing wastes nothing."""
+        calls = len(candidate.program.calls)
+        waits = calls - _computing_calls(candidate.program) if self.may_swap else 0  # one for each transfer
+        return candidate.peak + self.bytes_per_call * (calls + waits)
+
     def _limit(self, candidate: _Candidate, room: int) -> int:
-        return room - self.bytes_per_call * len(candidate.program.calls)
+        """On its peak."""
+        return room - self._estimate(candidate) + candidate.peak
 
     def _start(self, tiles: int, room: int) -> _Candidate:
         # Candidates are built anew rather than kept: the winner would pin the memory of all that lay around it.
@@ -100,46 +113,54 @@ class Search:
         """Ever more tiles, for as long as that lowers the peak. Two may not, as they must keep all gradients."""
         tiles, previous_peak = 1, 0
         while True:
-            start = self._start(tiles, room)
+            # No more tiles than it takes for the largest to be as small: 9 samples make 5 tiles, not 8.
+            fewest = ceil(self.batch_size / ceil(self.batch_size / tiles))
+            start = self._start(fewest, room)
             gain, calls = previous_peak - start.peak, len(start.program.calls)
             if tiles == 1 or gain > start.peak // 100:
-                yield tiles, start
+                yield fewest, start
             # Doubling again would gain about half as much, and add as many calls as there are.
             pays = tiles <= 2 or gain // 2 > max(start.peak // 200, self.bytes_per_call * calls)
             if not pays or tiles >= self.batch_size or 2 * calls > _MOST_CALLS:
                 return
             tiles, previous_peak = min(2 * tiles, self.batch_size), start.peak
+            del start
 
-    def _fit(self, candidate: _Candidate, room: int) -> Plan | None:
-        margin = 0  # for what packing wastes
+    def _fit(self, tiles: int, room: int) -> Plan | None:
+        candidate, margin = self._start(tiles, room), 0  # the margin is for what packing wastes
         for _ in range(_PACKING_ATTEMPTS):
-            limit = self._limit(candidate, room) - margin
-            candidate = self._evict(candidate, limit)
-            if candidate.peak > limit:
+            candidate = self._evict(candidate, room - margin)
+            spare = room - margin - self._estimate(candidate)
+            if spare < 0:
                 return None
-            plan = self._finish(candidate, limit, self._limit(candidate, room))
+            plan = self._finish(candidate, candidate.peak + spare, self._limit(candidate, room))
             if self.needs(plan) <= room:
                 return plan
-            margin += max(self.needs(plan) - room, limit - candidate.peak + 1, room // 50)
+            margin += max(self.needs(plan) - room, spare + 1, room // 50)
+            del plan
         return None
 
-    def _evict(self, candidate: _Candidate, limit: int) -> _Candidate:
-        """The first candidate within the limit, or else the lowest that was seen."""
-        lowest, work = candidate, 0
+    def _evict(self, candidate: _Candidate, room: int) -> _Candidate:
+        """The first candidate that fits, or else the one that needed the least."""
+        best, least = candidate, self._estimate(candidate)
+        work = idle_rounds = 0
         for _ in range(_MOST_ROUNDS):
             work += len(candidate.program.calls)
-            if candidate.peak <= limit or work > _WORK:
+            if least <= room or work > _WORK or idle_rounds == _PATIENCE:
                 break
             # A goal that is out of reach is approached in stages, since choices made for it blindly are poor.
-            goal = max(limit, candidate.peak * 2 // 3)
+            goal = max(self._limit(candidate, room) - _CALLS_OF_A_ROUND * self.bytes_per_call, candidate.peak * 2 // 3)
             resident = [storage for storage in self.persistent if storage not in candidate.swapped]
             result = Round(candidate.program, candidate.live, self.target, self.may_swap).run(goal, resident)
             if result is None:
                 break
             program, swapped = result[0], candidate.swapped | result[1]
             candidate = candidate._replace(program=program, swapped=swapped, live=self._live(program, swapped))
-            lowest = min(lowest, candidate, key=lambda each: each.peak)
-        return lowest
+            needs = self._estimate(candidate)
+            idle_rounds = 0 if needs < least - least // 200 else idle_rounds + 1
+            if needs < least:
+                best, least = candidate, needs
+        return best
 
     def _live(self, program: Program, swapped: frozenset[Storage]) -> NDArray[np.int64]:
         aliased = alias(program, self.optimizations)

@@ -18,7 +18,7 @@ class Plan:
     program: Program
     target: Target
     offsets: dict[Storage, int]  # in bytes, for every storage of the program
-    lifetimes: dict[Storage, tuple[int, int]]  # of transient storages: [first_use, end), in calls
+    unshared: Collection[Purpose]
     persistent_bytes: int
     arena_bytes: int
     lower_bound_bytes: int
@@ -27,6 +27,11 @@ class Plan:
     swap_bytes: int = 0
     tiles: int = 1
     recomputed_calls: int = 0  # those that a budget added
+
+    @property
+    def lifetimes(self) -> dict[Storage, tuple[int, int]]:
+        """Of transient storages: [first_use, end), in calls. They are derived each time, to keep a plan small."""
+        return derive_lifetimes(self.program, self.unshared)
 
     @property
     def swapped_bytes_per_step(self) -> int:
@@ -92,11 +97,12 @@ def make_plan(
 ) -> Plan:
     """Packing stops once the arena is no larger than `enough`."""
     offsets, base = persistent_offsets([storage for storage in persistent if storage not in swapped], target)
-    lifetimes = derive_lifetimes(program, unshared)
-    buffers, index = shared_buffers(program, lifetimes, target)
+    buffers, index = shared_buffers(program, derive_lifetimes(program, unshared), target)
     packed = pack(buffers, enough - base)
     offsets |= {storage: base + packed[at] for storage, at in index.items()}
     height = max((offset + aligned(b.nbytes) for offset, b in zip(packed, buffers, strict=True)), default=0)
+    bound = base + lower_bound(buffers)
+    del buffers, index, packed  # the checker takes as much again
     swap_offsets, swap_bytes = _plan_swap_file(program, persistent, target, swapped)
     for call in program.calls:
         for version in (tensor.storage for tensor in call.outputs.values()):
@@ -104,8 +110,7 @@ def make_plan(
                 space = swap_offsets if version.home in swapped else offsets
                 space[version] = space[version.home]
     check(program, offsets, base + height, target, swap_offsets, swap_bytes)
-    bound = base + lower_bound(buffers)
-    return Plan(program, target, offsets, lifetimes, base, base + height, bound, swapped, swap_offsets, swap_bytes)
+    return Plan(program, target, offsets, unshared, base, base + height, bound, swapped, swap_offsets, swap_bytes)
 
 
 def _plan_swap_file(

@@ -104,6 +104,7 @@ def _repeat(region: list[Call], chosen: dict[Call, Split], local: set[Storage], 
     totals: dict[tuple[Call, str], Tensor] = {}  # over the slices so far
     for start, stop in pairwise(bounds):
         small = {storage: replace(storage, size=storage.size // batch_size * (stop - start)) for storage in local}
+        views: dict[Tensor, Tensor] = {}  # equal views are one object, which keeps a long program small
         for call in region:
             split = chosen[call]
             arguments: dict[str, Any] = {}
@@ -111,9 +112,10 @@ def _repeat(region: list[Call], chosen: dict[Call, Split], local: set[Storage], 
                 tensor = call.tensors[name]
                 each = tensor.shape[axis] // batch_size
                 if tensor.storage in small:
-                    arguments[name] = tensor.slice(axis, 0, each * (stop - start)).on(small[tensor.storage])
+                    view = tensor.slice(axis, 0, each * (stop - start)).on(small[tensor.storage])
                 else:
-                    arguments[name] = tensor.slice(axis, each * start, each * stop)
+                    view = tensor.slice(axis, each * start, each * stop)
+                arguments[name] = views.setdefault(view, view)
                 if "clock" in call.inputs:
                     arguments["first"] = call.attributes["first"] + each * start * draws_per_index(call)
 

@@ -57,12 +57,15 @@ def _layers(layers: list[Entry], limit: int | None) -> str:
 
 def _peak(peak: Entry, limit: int | None) -> str:
     total = sum(peak["bytes"].values())
-    moment = (
-        f", in the {peak['phase']} pass of {peak['layer'] or 'the step'} ({peak['kernel']})" if peak["kernel"] else ""
-    )
     rows = [["", name.replace("_", " "), size(n), f"{n / total:.0%}"] for name, n in peak["bytes"].items() if n]
     alive = _tensors("Alive then", peak["tensors"], limit, lambda tensor: tensor["purpose"].replace("_", " "))
-    return f"At the peak{moment}:\n{table(rows, '<<>>')}\n\n{alive}"
+    return f"At the peak,{peak_moment(peak)}:\n{table(rows, '<<>>')}\n\n{alive}"
+
+
+def peak_moment(peak: Entry) -> str:
+    if not peak["kernel"]:
+        return " at the end of the step"
+    return f" in the {peak['phase']} pass of {peak['layer'] or 'the step'} ({peak['kernel']})"
 
 
 def _tensors(title: str, tensors: list[Entry], limit: int | None, remark: Callable[[Entry], str]) -> str:
@@ -115,8 +118,8 @@ def fitting(report: Entry) -> list[str]:
         sentences.append(f"That takes an estimated {report['relative_time']:.2f} times as long.")
     largest = report["largest_batch_size"]
     if largest:
-        return [*sentences, f"The largest batch size that fits in {limit} at full speed is {largest:,}."]
-    return [*sentences, f"No batch size fits in {limit} at full speed."]
+        return [*sentences, f"At full speed, batch sizes up to {largest:,} fit in {limit}."]
+    return [*sentences, f"At full speed, no batch size fits in {limit}."]
 
 
 def _totals(report: Entry) -> str:

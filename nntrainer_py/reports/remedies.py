@@ -28,7 +28,9 @@ class Outcome(NamedTuple):
 
 def outcome(plan: Plan, step: Step) -> Outcome:
     program = plan.program
-    return Outcome(plan.arena_bytes, len(program.calls), seconds(program) / step.batch_size, plan.swapped_bytes_per_step)
+    return Outcome(
+        plan.arena_bytes, len(program.calls), seconds(program) / step.batch_size, plan.swapped_bytes_per_step
+    )
 
 
 def changes_to_the_run(compiler: Compiler, step: Step) -> Iterator[tuple[str, str, Outcome]]:

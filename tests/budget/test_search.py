@@ -18,7 +18,7 @@ def squeeze(model, share):
     """Give every plan a `share` of the way from the least room that will do to all that it would like."""
     planner, store = model._engine.planner, model._engine.store
 
-    def fit(step, _):
+    def fit(step, *_):
         search = model._compiler.search(step, may_swap=planner.may_swap, swapped=store.swapped)
         least = search.smallest().arena_bytes
         room = least + int(share * max(model._compiler.plan(step).arena_bytes - least, 0))

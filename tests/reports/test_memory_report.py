@@ -5,7 +5,9 @@ import pytest
 
 import nntrainer_py as nn
 from nntrainer_py.backends.arena import Arena
+from nntrainer_py.compiler import Mode, Step
 from nntrainer_py.reports.memory_text import describe
+from nntrainer_py.reports.remedies import largest_batch, outcome
 
 needs_pagemap = pytest.mark.skipif(not os.access("/proc/self/pagemap", os.R_OK), reason="no page map to read")
 
@@ -86,3 +88,41 @@ def test_weights_in_memory_are_not_predicted_twice():
     before = model.memory_report().predicted_peak_rss_bytes
     model.save_weights(os.devnull, optimizer_state=False)  # draws 32 MiB of weights
     assert abs(model.memory_report().predicted_peak_rss_bytes - before) < 12 << 20
+
+
+def test_a_model_that_is_too_large_says_so():
+    report = chain(1, width=2**19).memory_report()
+    assert not report.to_dict()["fits"] and "This does not fit in the" in str(report)
+
+
+@pytest.mark.parametrize("name", ["smaller_batch", "freeze", "sgd"])
+def test_a_remedy_gives_the_arena_that_it_promises(name):
+    model = chain(width=64)
+    remedy = next(each for each in model.memory_report().to_dict()["remedies"] if each["name"] == name)
+    overrides = {
+        "smaller_batch": ["model.batch_size=8"],
+        "freeze": ["dense0.trainable=false", "dense1.trainable=false"],
+        "sgd": ["optimizer.type=sgd"],
+    }
+    changed = nn.load(model._spec, backend="numpy", overrides=overrides[name])
+    assert changed.memory_report().arena_bytes == remedy["arena_bytes"]
+    assert len(model.get_weights(trainable_only=True)) == 6
+    assert model.memory_report().arena_bytes == remedy["arena_bytes"] + remedy["saved_bytes"]
+
+
+@pytest.mark.parametrize("room", [100, 30_000, 5_000_000])
+def test_the_largest_batch_fits_and_the_next_does_not(backend, room):
+    compiler, step = chain(backend=backend)._compiler, Step(Mode.TRAIN, 16)
+    largest = largest_batch(compiler, step, outcome(compiler.plan(step), step), room, 0)
+    assert compiler.plan(Step(Mode.TRAIN, largest + 1)).arena_bytes > room
+    assert not largest or compiler.plan(Step(Mode.TRAIN, largest)).arena_bytes <= room
+
+
+def test_a_report_leaves_the_engine_as_it_was():
+    model = chain()
+    str(model.memory_report())
+    assert not model._engine.planner.plans
+    model.train_step(np.ones((16, 16)), np.ones((16, 16)))
+    plans = dict(model._engine.planner.plans)
+    str(model.memory_report())
+    assert model._engine.planner.plans == plans

@@ -1,0 +1,89 @@
+"""The limit that a plan keeps to: a budget, or else what the system or a container leaves."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from support.models import layer, spec_of
+
+import nntrainer_py as nn
+from nntrainer_py.budget import ledger
+from nntrainer_py.config import write_spec
+from nntrainer_py.memory.process import _container_room
+
+MIB = 2**20
+
+
+def long_sequences():
+    """About 100 MiB of activations, which tiles can shrink to little."""
+    dense = [layer("fully_connected", unit=32, activation="tanh")] * 6
+    layers = layer("input", input_shape="1:1024:2"), *dense, layer("fully_connected", unit=1)
+    return spec_of(*layers, loss="mse", optimizer="adam", batch_size=128)
+
+
+def python(*words):
+    return subprocess.run([sys.executable, *map(str, words)], capture_output=True, text=True)
+
+
+@pytest.fixture
+def config(tmp_path):
+    write_spec(long_sequences(), tmp_path / "model.ini")
+    return tmp_path / "model.ini"
+
+
+@pytest.mark.parametrize(
+    ("membership", "top", "limit", "usage", "stat"),
+    [
+        ("0::/pod/job", ".", "memory.max", "memory.current", "inactive_file"),
+        ("4:memory:/pod/job", "memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+    ],
+)
+def test_the_limit_of_an_outer_control_group_is_read(tmp_path, membership, top, limit, usage, stat):
+    (tmp_path / "cgroup").write_text(f"1:cpu:/other\n{membership}\n")
+    for folder, most in (("pod", 1000), ("pod/job", "max")):
+        group = tmp_path / top / folder
+        group.mkdir(parents=True)
+        for name, text in {limit: most, usage: 700, "memory.stat": f"anon 500\n{stat} 200"}.items():
+            (group / name).write_text(f"{text}\n")
+    assert list(_container_room(str(tmp_path), str(tmp_path / "cgroup"))) == [500]
+
+
+def test_without_a_budget_the_plan_fits_what_is_available(monkeypatch):
+    monkeypatch.setattr(ledger, "available_bytes", lambda: 40 * MIB)
+    report = nn.load(long_sequences(), backend="native", threads=1).memory_report()
+    assert report.arena_bytes < 40 * MIB < report.unoptimized_bytes
+    monkeypatch.setattr(ledger, "available_bytes", lambda: 3 * MIB)
+    model = nn.load(long_sequences(), backend="native", threads=1)
+    with pytest.raises(nn.BudgetError, match="MiB that are available"):
+        model.train_step(np.zeros((128, 1024, 2)), np.zeros((128, 1024, 1)))
+    assert model._engine.backend.arena.nbytes == 0
+
+
+def test_memory_reports_the_plan_that_a_budget_gives(config):
+    def command(name, budget, *flags):
+        return python("-m", "nntrainer_py", name, config, "--backend=native", "--json", "--budget", budget, *flags)
+
+    report, bench = (
+        json.loads(command(*words).stdout) for words in (("memory", "72MiB"), ("bench", "72MiB", "--seconds=0"))
+    )
+    assert report["arena_bytes"] == bench["arena_bytes"] and report["tiles"] > 1 and report["relative_time"] >= 1
+    assert bench["peak_rss_bytes"] - MIB <= report["predicted_peak_rss_bytes"] <= report["budget_bytes"] == 72 * MIB
+    assert 0 < report["largest_batch_size"] < 128
+    refused = command("memory", "20MiB")
+    assert refused.returncode == 2 and "The smallest budget that would do is" in refused.stderr
+
+
+def test_a_report_does_not_break_the_budget(config):
+    script = """if True:
+        import sys, numpy as np, nntrainer_py as nn
+        model = nn.load(sys.argv[1], backend="native", threads=1, budget="64MiB")
+        data = np.zeros((140, 1024, 2), "f"), np.zeros((140, 1024, 1), "f")
+        for _ in range(2):
+            str(model.memory_report())
+            record = model.fit(data, data)[0]
+        print(record["peak_rss_bytes"])
+    """
+    done = python("-c", script, config)
+    assert int(done.stdout or 0) in range(40 * MIB, 64 * MIB), done.stderr

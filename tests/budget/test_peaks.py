@@ -1,0 +1,148 @@
+"""The benchmark models' memory, as the operating system measures it. Run with -s to see the figures."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from support import SHARED, needs_shared
+
+import nntrainer_py as nn
+from nntrainer_py.reports.steps import usual_steps
+
+MIB = 2**20
+TIME = "/usr/bin/time"
+CEILINGS = {
+    "mlp": 4, "lenet5": 3, "thin_conv": 60, "gru": 21, "lstm": 26, "wide_linear": 212, "transformer": 145,
+    "resnet18_finetune": 96, "vgg16": 270, "resnet18": 360,
+}  # fmt: skip
+BUDGETS = [
+    ("resnet18", 288, False), ("transformer", 104, False), ("resnet18_finetune", 112, False),
+    ("resnet18", 144, True), ("vgg16", 128, True),
+]  # fmt: skip
+
+pytestmark = needs_shared
+measures = pytest.mark.skipif(sys.platform != "linux" or not os.path.exists(TIME), reason="GNU time is not installed")
+
+
+class Run(NamedTuple):
+    out: str
+    err: str
+    peak: float  # MiB
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def predicted(self):
+        return float(re.search(r"peak memory: ([\d.]+) MiB predicted", self.out)[1])
+
+
+def config(name):
+    return SHARED / "bench" / "models" / f"{name}.ini"
+
+
+def load(name):
+    return nn.load(config(name), backend="native", threads=2)
+
+
+def measure(command, name, *flags, status=0):
+    line = [sys.executable, "-m", "nntrainer_py", command, config(name), "--backend", "native", "--threads", 2, *flags]
+    done = subprocess.run([TIME, "-f", "%M", *map(str, line)], capture_output=True, text=True)
+    assert done.returncode == status, done.stderr
+    return Run(done.stdout, done.stderr, int(done.stderr.split()[-1]) / 1024)
+
+
+def training_flags(name, folder, repeats=1):
+    """A whole batch and a short one, to train and to validate on; the weights are saved."""
+    model, rng = load(name), np.random.default_rng(0)
+    (source,), (label,) = model._graph.inputs, model._graph.labels
+    count, width = model.batch_size * 3 // 2 + 1, np.prod(label.shape)
+    labels = np.eye(width)[rng.integers(width, size=count)]
+    rows = np.hstack([rng.random((count, np.prod(source.shape)), np.float32), labels], dtype=np.float32)
+    train, valid = Path(folder, "train.dat"), Path(folder, "valid.dat")
+    train.write_bytes(rows.tobytes() * repeats)
+    valid.write_bytes(rows.tobytes())
+    return ["--train-data", train, "--valid-data", valid, "--save", Path(folder, "saved.bin")]
+
+
+def budget_flags(budget, swap_dir=None):
+    return ["--budget", f"{budget}MiB", *(["--swap-dir", swap_dir] if swap_dir else [])]
+
+
+def assert_predicts(predicted, peak):
+    assert peak - 1 <= predicted <= peak + max(8, 0.03 * peak)
+
+
+@pytest.mark.parametrize("name", CEILINGS)
+def test_arenas_are_under_their_ceilings_and_near_the_lower_bound(name):
+    model = load(name)
+    plan = model._compiler.plan(usual_steps(model._compiler, model.batch_size)[0])
+    assert plan.arena_bytes <= min(CEILINGS[name] * MIB, 1.02 * plan.lower_bound_bytes)
+
+
+@measures
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CEILINGS)
+def test_the_peak_is_near_the_arena_and_is_predicted(name, swap_dir):
+    report = measure("memory", name, "--json").json
+    arena, predicted = report["arena_bytes"] / MIB, report["predicted_peak_rss_bytes"] / MIB
+    bench = measure("bench", name, "--seconds", 0)
+    train = measure("train", name, *training_flags(name, swap_dir))
+    print(f"\n{name}: {arena=:.1f} {predicted=:.1f} {bench.peak=:.1f} {train.predicted=} {train.peak=:.1f}")
+    assert max(bench.peak, train.peak) <= arena + 40
+    assert_predicts(train.predicted, train.peak)
+    assert_predicts(predicted, train.peak)
+    assert_predicts(predicted, bench.peak)
+
+
+@measures
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "budget", "swaps"), BUDGETS)
+def test_budgets_hold(name, budget, swaps, swap_dir):
+    weights = Path(swap_dir, "start.bin")
+    load(name).save_weights(weights, optimizer_state=False)
+    flags = budget_flags(budget, swaps and swap_dir)
+    bench = measure("bench", name, "--seconds", 0, *flags)
+    train = measure("train", name, "--weights", weights, *flags, *training_flags(name, swap_dir))
+    print(f"\n{name} in {budget}: {bench.peak=:.1f} {train.predicted=} {train.peak=:.1f}", train.out.splitlines()[-2])
+    assert max(bench.peak, train.peak) <= budget
+    assert_predicts(train.predicted, train.peak)
+
+
+@measures
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "budget", "swaps"), BUDGETS)
+def test_budgets_hold_with_ten_times_the_data(name, budget, swaps, swap_dir):
+    flags = [*budget_flags(budget, swaps and swap_dir), *training_flags(name, swap_dir, repeats=10)]
+    train = measure("train", name, *flags)
+    print(f"\n{name} in {budget}, ten times the data: {train.predicted=} {train.peak=:.1f}")
+    assert train.peak <= budget
+
+
+@measures
+@pytest.mark.parametrize(
+    ("name", "swaps"),
+    [
+        ("thin_conv", False),
+        pytest.param("transformer", False, marks=pytest.mark.slow),
+        pytest.param("resnet18_finetune", True, marks=pytest.mark.slow),
+    ],
+)
+def test_a_refusal_allocates_nothing_and_names_a_budget_that_is_just_enough(name, swaps, swap_dir):
+    def train(budget, status):
+        return measure("train", name, *flags, *budget_flags(budget, swaps and swap_dir), status=status)
+
+    flags = training_flags(name, swap_dir)
+    refused = train(36, status=2)
+    least = int(re.search(r"smallest budget that would do is (\d+)MiB", refused.err)[1])
+    peak = train(least, status=0).peak
+    print(f"\n{name}: {refused.peak=:.1f} {least=} {peak=:.1f}")
+    assert refused.peak < 60 and peak <= least
+    train(int(0.88 * least), status=2)

@@ -1,0 +1,114 @@
+import json
+from dataclasses import replace
+
+import pytest
+from support import SHARED, needs_shared
+
+import nntrainer_py as nn
+from nntrainer_py.cli import main
+from nntrainer_py.planner import Planner
+from nntrainer_py.program.program import Phase
+from nntrainer_py.program.tensor import Purpose
+from nntrainer_py.verification import verify
+
+MODELS = "mlp lenet5 thin_conv gru lstm wide_linear transformer resnet18_finetune vgg16 resnet18".split()  # noqa: SIM905
+
+
+@pytest.fixture
+def break_plans(monkeypatch):
+    """Have every optimized plan pass through a function, after the checker has seen it."""
+
+    def install(damage):
+        fit = Planner._fit
+
+        def broken(self, *arguments):
+            plan = fit(self, *arguments)
+            return plan if plan.unshared else damage(plan)
+
+        monkeypatch.setattr(Planner, "_fit", broken)
+
+    return install
+
+
+def chain(backend, optimizer="adam"):
+    spec = nn.ModelSpec(loss="mse", batch_size=8, optimizer={"type": optimizer, "learning_rate": 0.01})
+    for name in "abcd":
+        spec.add("fully_connected", name, unit=8, activation="tanh", input_shape=8 if name == "a" else None)
+    return nn.load(spec, backend=backend, threads=1)
+
+
+def activation_of(plan, layer):
+    written = (t.storage for call in plan.program.calls for t in call.outputs.values() if call.phase is Phase.FORWARD)
+    return [s for s in written if s.layer.partition("/")[0] == layer and s.purpose is Purpose.ACTIVATION][-1]
+
+
+def scaled(layer, phase):
+    def damage(plan):
+        def is_hit(call):
+            return call.layer.partition("/")[0] == layer and call.phase is phase and "alpha" in call.attributes
+
+        calls = (c.changed(alpha=1.02 * c.attributes["alpha"]) if is_hit(c) else c for c in plan.program.calls)
+        return replace(plan, program=plan.program.with_calls(calls))
+
+    return damage
+
+
+@pytest.mark.parametrize("flags", ["", "--data train.csv --steps 9", "--set model.loss=none"])
+def test_a_sound_plan_passes(command, backend, flags):
+    (result,) = command(f"verify model.ini --json --backend {backend} {flags}").objects
+    assert (result["same"], result["layer"], result["differing"]) == (True, None, [])
+    assert result["steps"] == {"": 3, "--data": 5, "--set": 1}[flags.partition(" ")[0]]
+
+
+def test_it_starts_from_given_weights(command, mistake):
+    command("train model.ini --save model.bin")
+    assert command("verify model.ini --weights model.bin --backend numpy").out.startswith("same: ")
+    assert "absent.bin" in mistake("verify model.ini --weights absent.bin --backend numpy")
+    assert "whole number" in mistake("verify model.ini --steps 0")
+    assert "smallest budget" in mistake("verify model.ini --budget 1MiB --backend numpy")
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "sgd"])
+def test_two_live_tensors_at_one_offset_are_caught(break_plans, backend, optimizer):
+    def overlap(plan):
+        victim, intruder = activation_of(plan, "a"), activation_of(plan, "c")
+        return replace(plan, offsets=plan.offsets | {intruder: plan.offsets[victim]})
+
+    break_plans(overlap)
+    result = verify(chain(backend, optimizer))
+    assert not result["same"] and result["steps"] == 1
+    assert result["layer"] == "b" and "b:weight" in result["differing"] and "d:weight" not in result["differing"]
+
+
+@pytest.mark.parametrize("phase", [Phase.FORWARD, Phase.BACKWARD])
+def test_an_error_of_two_percent_is_traced_to_its_layer(break_plans, backend, phase):
+    break_plans(scaled("c", phase))
+    assert verify(chain(backend))["layer"] == "c"
+
+
+def test_a_difference_ends_with_status_1(break_plans, capsys):
+    break_plans(scaled("hidden", Phase.FORWARD))
+    with pytest.raises(SystemExit) as ended:
+        main(["verify", "model.ini", "--backend", "numpy"])
+    assert ended.value.code == 1 and "first at the layer hidden" in capsys.readouterr().out
+
+
+def test_a_gradient_that_is_all_rounding_is_no_difference(backend):
+    """A bias before a batch norm has one, and Adam makes a whole update of it."""
+    spec = nn.ModelSpec(loss="mse", batch_size=16, optimizer="adam")
+    spec.add("input", input_shape=32)
+    for _ in range(3):
+        spec.add("fully_connected", unit=32)
+        spec.add("batch_normalization", activation="relu")
+    model = nn.load(spec, backend=backend, threads=1)
+    planner = model._engine.planner
+    planner._fit = lambda step, *_: (search := model._compiler.search(step))._finish(search._start(4, 0), 0)
+    assert verify(model, steps=3)["same"]
+
+
+@needs_shared
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MODELS)
+def test_no_false_alarm_on_the_benchmark_models(command, name):
+    config = SHARED / "bench" / "models" / f"{name}.ini"
+    assert json.loads(command("verify --json --backend native --threads 2 --steps 1", config).out)["same"]
