@@ -3,7 +3,6 @@
 import ctypes
 import os
 from bisect import bisect_left
-from itertools import accumulate
 
 import numpy as np
 

@@ -1,0 +1,30 @@
+"""A model in nntrainer-py, as a contender (see contest.py). Each step includes filling the batch."""
+
+import argparse
+
+from contest import serve
+
+import nntrainer_py as nn
+from nntrainer_py.reports.random_batch import RandomBatch
+from nntrainer_py.reports.steps import usual_steps
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--batch-size", type=int)
+    parser.add_argument("--backend", default="native")
+    parser.add_argument("--budget")
+    parser.add_argument("--swap-dir")
+    options = vars(parser.parse_args())
+    model = nn.load(options.pop("model"), **options)
+    engine = model._engine
+    step = usual_steps(engine.compiler, model.batch_size)[0]
+    batch, plan = RandomBatch(engine.compiler, step, seed=0), engine.plan(step)
+    flops = sum(call.flops for call in plan.program.calls)
+    serve(lambda: engine.run(step, batch.write), flops=flops, arena_mib=plan.arena_bytes / 2**20)
+
+
+if __name__ == "__main__":
+    main()
