@@ -1,5 +1,7 @@
 #include "tile.h"
 
+enum { STEPS_AHEAD = 16 };  // how far ahead a panel is fetched into the first-level cache
+
 static void pack_transposed(float *panel, const float *source, int64_t column_stride, int64_t rows) {
     int64_t k = 0;
     for (; k + 4 <= rows; k += 4) {
@@ -68,8 +70,9 @@ INLINE void multiply_tile(int rows, int vectors, const Strip *strip, const float
     }
     const int64_t step = strip->step;
     const float *const end = panel + depth * TILE_COLUMNS;
-    _Pragma("GCC unroll 2") for (int64_t k = 0; panel != end; panel += TILE_COLUMNS, k += step) {
+    _Pragma("GCC unroll 4") for (int64_t k = 0; panel != end; panel += TILE_COLUMNS, k += step) {
         vec b[TILE_VECTORS];
+        __builtin_prefetch(panel + STEPS_AHEAD * TILE_COLUMNS);
         UNROLLED(v, vectors) b[v] = load(panel + v * LANES);
         UNROLLED(r, rows) {
             const vec a = splat(row[r][k]);
