@@ -19,8 +19,6 @@ __all__ = ["Client", "get_shared_weights", "set_shared_weights"]
 
 Scalars = dict[str, bool | bytes | float | int | str]
 
-_STATISTICS = ("moving_mean", "moving_variance")
-
 
 def get_shared_weights(model: Model) -> list[Array]:
     """What a round exchanges: the weights that train, and the moving statistics of batch norms that train."""
@@ -65,17 +63,10 @@ class Client(NumPyClient):  # type: ignore[misc, unused-ignore]
 
 
 def _shared(model: Model) -> dict[str, Array]:
-    """No gradient moves the statistics, but an averaged model that lacked them would score by their first values."""
     weights = model.get_weights(trainable_only=True)
     if not weights:
         raise WeightsError("no weight of this model trains, so there is nothing to exchange")
-    norms = [name.removesuffix(":gamma") for name in weights if name.endswith(":gamma")]
-    statistics = [f"{layer}:{name}" for layer in norms for name in _STATISTICS]
-    if all(name in weights for name in statistics):
-        return weights
-    wanted = {*weights, *statistics}  # a layer norm has a gamma too, but no statistics
-    weights.clear()
-    return {name: values for name, values in model.get_weights().items() if name in wanted}
+    return weights
 
 
 def _set(model: Model, names: list[str], arrays: Sequence[Array]) -> None:

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +13,11 @@ from nntrainer_py.backends import MAX_THREADS, open_backend
 from nntrainer_py.backends.base import Array, Backend
 from nntrainer_py.compiler import Compiler, Mode, Step
 from nntrainer_py.config import ModelSpec, apply_overrides, read_spec
-from nntrainer_py.config.spec import Section, Value
+from nntrainer_py.config.settings import ModelSettings
+from nntrainer_py.config.spec import Value
 from nntrainer_py.data import Dataset, Field, Schema, as_batch, open_dataset
 from nntrainer_py.data.settings import DataSettings
+from nntrainer_py.data.sources import FILE_SOURCES, table_headings
 from nntrainer_py.engine import Engine
 from nntrainer_py.errors import ConfigError, DataError, Error, Place, TrainingError, WeightsError, suggestion, warn
 from nntrainer_py.formats import Notes, read_configured_weights, read_weights, write_weights
@@ -73,7 +75,9 @@ def load(
     if threads is not None and not (isinstance(threads, int | np.integer) and 1 <= threads <= MAX_THREADS):
         raise ConfigError(f"threads is {threads!r}, but must be a whole number from 1 to {MAX_THREADS}")
     optimizations = Optimizations(in_place, share_derivatives, share_gradients, recompute)
-    return Model(spec, open_backend(backend, threads and int(threads)), optimizations)
+    settings = ModelSettings(spec.model)
+    swaps = settings.swap_dir is not None if settings.swap is None else settings.swap
+    return Model(spec, open_backend(backend, threads and int(threads), must_swap=swaps), optimizations)
 
 
 class Model:
@@ -194,7 +198,7 @@ class Model:
                 data = self._spec.data.get("test_set") or self._spec.data.get("valid_set")
             dataset = None
             if data is not None:
-                dataset = opened.enter_context(open_dataset(data, self._schema))
+                dataset = opened.enter_context(self._open(data))
             elif self._settings.validation_split and "train_set" in self._spec.data:
                 _, dataset = self._training_data(None, None, opened)
             if dataset is None:
@@ -230,11 +234,14 @@ class Model:
             write_weights(os.fspath(path), self._engine, notes, optimizer_state, trainable_only)
 
     def get_weights(self, *, trainable_only: bool = False) -> dict[str, Array]:
-        """Copies, named "layer:weight", in the order and the shapes that a `.bin` has them."""
+        """Copies, named "layer:weight", in the order and the shapes that a `.bin` has them.
+
+        `trainable_only` keeps what training changes, which includes moving statistics.
+        """
         with self._exclusive():
             copies = {}
             for weight in self._graph.saved_weights():
-                if weight.trainable or not trainable_only:
+                if not trainable_only or weight.trainable or weight.tensor.storage in self._compiler.changed:
                     with self._engine.store.reading(weight.tensor) as values:
                         copies[weight.full_name] = values.copy()
             return copies
@@ -315,13 +322,16 @@ class Model:
             raise self._settings.error("the model has no optimizer, so it cannot train; add an [Optimizer] section")
 
     def _open_inputs(self, inputs: Any) -> Dataset:
-        try:
-            return open_dataset(inputs, self._schema, labels_optional=True)
-        except Error:
-            if isinstance(inputs, Section) and "label_column" in inputs.values:
-                with suppress(Error):  # a table of exactly the inputs needs no such column
-                    return open_dataset(inputs, replace(self._schema, labels=()))
-            raise
+        return self._open(inputs, labels_optional=True)
+
+    def _open(self, data: Any, labels_optional: bool = False, trains: bool = False) -> Dataset:
+        """A table's columns are matched to those of the config's training table, or else of the first trained on."""
+        if isinstance(data, FILE_SOURCES) and not self._schema.headings:
+            headings = table_headings(self._spec.data.get("train_set"), self._schema)
+            if trains and not headings:
+                headings = table_headings(data, self._schema)
+            self._schema = replace(self._schema, headings=headings)
+        return open_dataset(data, self._schema, labels_optional)
 
     def _training_data(self, train: Any, valid: Any, opened: ExitStack) -> tuple[Dataset, Dataset | None]:
         if train is None:
@@ -329,10 +339,10 @@ class Model:
             valid = self._spec.data.get("valid_set") if valid is None else valid
         if train is None:
             raise self._settings.error("there is no training data; add a [train_set], or give --train-data")
-        training = opened.enter_context(open_dataset(train, self._schema))
+        training = opened.enter_context(self._open(train, trains=True))
         self._schema = replace(self._schema, class_names=training.class_names)
         if valid is not None:
-            return training, opened.enter_context(open_dataset(valid, self._schema))
+            return training, opened.enter_context(self._open(valid))
         if self._settings.validation_split:
             return training.split(self._settings.validation_split, derive_key(self._settings.seed, "split"))
         return training, None

@@ -202,3 +202,11 @@ def test_two_threads_train_a_model_each(backend):
 
     with ThreadPoolExecutor(2) as threads:
         assert_array_equal(list(threads.map(train, (0, 1))), [train(0), train(1)])
+
+
+def test_what_trains_includes_the_statistics_that_move():
+    spec = nn.ModelSpec(loss="mse", learning_rate=0.05)
+    spec.add("batch_normalization", "frozen", input_shape=(1, 1, 3), trainable=False)
+    spec.add("batch_normalization", "norm")
+    names = nn.load(spec, backend="numpy").get_weights(trainable_only=True)
+    assert set(names) == {"norm:moving_mean", "norm:moving_variance", "norm:gamma", "norm:beta"}

@@ -42,14 +42,15 @@ def _checked_cuda() -> Backend | None:
     return None
 
 
-def open_backend(name: str, threads: int | None = None) -> Backend:
+def open_backend(name: str, threads: int | None = None, must_swap: bool = False) -> Backend:
+    """With `must_swap`, `auto` stays on the processor, since a GPU's arena cannot swap."""
     if name not in BACKENDS:
         raise BackendError(f"unknown backend '{name}'{suggestion(str(name), BACKENDS)}")
     if name in ("cuda", "cuda-tf32"):
         from nntrainer_py.backends.cuda.backend import CudaBackend
 
         return CudaBackend(allows_tf32=name == "cuda-tf32")
-    if name == "auto" and (backend := _checked_cuda()):
+    if name == "auto" and not must_swap and (backend := _checked_cuda()):
         return backend
     if name != "numpy":
         from nntrainer_py.backends.native import NativeBackend

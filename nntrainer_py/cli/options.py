@@ -33,7 +33,12 @@ def add_config(parser: ArgumentParser) -> None:
 
 def add_engine(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("the engine")
-    group.add_argument("--backend", default="auto", metavar="|".join(BACKENDS), help="auto is native if that is built")
+    group.add_argument(
+        "--backend",
+        default="auto",
+        metavar="|".join(BACKENDS),
+        help="auto takes the first that works of cuda, native and numpy; cuda-tf32 allows less exact products",
+    )
     group.add_argument("--threads", type=int, metavar="N", help="of the native backend (default: all processors)")
     group.add_argument("--batch-size", metavar="N", help="samples in a step")
     group.add_argument("--seed", metavar="N", help="decides initial weights, shuffling, the split and dropout")

@@ -18,6 +18,7 @@ class Request:
     labels_optional: bool
     class_names: tuple[str, ...] | None
     settings: DataSettings
+    headings: tuple[str, ...] = ()  # as in Schema
 
     @property
     def fields(self) -> tuple[Field, ...]:

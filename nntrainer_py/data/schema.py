@@ -54,8 +54,12 @@ class Field:
 
 @dataclass(frozen=True)
 class Schema:
-    """A model's inputs and labels, in its order. `class_names` numbers the labels that come as text."""
+    """A model's inputs and labels, in its order. `class_names` numbers the labels that come as text.
+
+    `headings` are those of the training table's columns, in the order that the fields take them.
+    """
 
     inputs: tuple[Field, ...]
     labels: tuple[Field, ...]
     class_names: tuple[str, ...] | None = None
+    headings: tuple[str, ...] = ()

@@ -2,7 +2,9 @@
 
 import os
 import re
+import warnings
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 from nntrainer_py.config.paths import split_paths
@@ -19,26 +21,47 @@ from nntrainer_py.data.schema import Schema
 from nntrainer_py.data.settings import AUGMENTATION_KEYS, PICTURE_KEYS, DataSettings
 from nntrainer_py.data.storage import Cursor, File, open_file
 from nntrainer_py.data.stream import StreamedDataset
-from nntrainer_py.errors import DataError, Place, warn
+from nntrainer_py.errors import DataError, Error, Notice, Place, warn
 
 _BY_SUFFIX = {".npy": "npy", ".npz": "npz", ".csv": "csv", ".tsv": "csv", ".txt": "csv", ".idx": "idx"}
 _RAW_SUFFIXES = (".dat", ".raw", ".bin", ".f32")
 
+FILE_SOURCES = (Section, str, os.PathLike)
+
 
 def open_dataset(source: object, schema: Schema, labels_optional: bool = False) -> Dataset:
     """`source` is a config section, a path, arrays, an iterable of samples or a function that returns one."""
-    if isinstance(source, str | os.PathLike):
-        path = os.fsdecode(source)
-        source = Section("data", {"path": Value(path, Place(path))}, Place(path))
-    if isinstance(source, Section):
-        request = Request(schema.inputs, schema.labels, labels_optional, schema.class_names, DataSettings(source))
-        return _open_files(request, schema)
+    if isinstance(source, FILE_SOURCES):
+        return _open_files(_request(source, schema, labels_optional), schema)
     if _is_arrays(source, labels_optional):
         inputs, labels = inputs_and_labels(source, schema, labels_optional)
         return StoredDataset(array_columns(inputs, labels, schema, whole_set=True), schema)
     if isinstance(source, Iterable) or callable(source):
         return StreamedDataset(source, schema, labels_optional)
     raise DataError(f"data must be a path, arrays or a generator, not {type(source).__name__}")
+
+
+def table_headings(source: object, schema: Schema) -> tuple[str, ...]:
+    """For `Schema.headings`. Empty unless `source` is a table at hand that has a header and fits the model."""
+    if not isinstance(source, FILE_SOURCES):
+        return ()
+    with suppress(Error), warnings.catch_warnings():  # its faults are told when its samples are read
+        warnings.simplefilter("ignore", Notice)
+        request = _request(source, schema, labels_optional=True)
+        path = next(iter(_paths(request.settings.path)), "")
+        if os.path.isfile(path) and (request.settings.format or _detect_format(path, open_file(path))) == "csv":
+            from nntrainer_py.data.table import read_headings
+
+            return read_headings(path, request)
+    return ()
+
+
+def _request(source: "Section | str | os.PathLike[str]", schema: Schema, labels_optional: bool) -> Request:
+    if not isinstance(source, Section):
+        path = os.fsdecode(source)
+        source = Section("data", {"path": Value(path, Place(path))}, Place(path))
+    settings = DataSettings(source)
+    return Request(schema.inputs, schema.labels, labels_optional, schema.class_names, settings, schema.headings)
 
 
 def _is_arrays(source: object, labels_optional: bool) -> bool:
@@ -85,7 +108,9 @@ def _read_files(request: Request) -> list[Column]:
         for number, path in enumerate(files if fields else ()):
             held = fields if len(files) == 1 else fields[number : number + 1]
             inputs, labels = (held, ()) if role == "inputs" else ((), held)
-            columns += _read_file(path, replace(request, inputs=inputs, labels=labels, labels_optional=False))
+            headings = request.headings if inputs == request.inputs else ()
+            part = replace(request, inputs=inputs, labels=labels, labels_optional=False, headings=headings)
+            columns += _read_file(path, part)
     return columns
 
 

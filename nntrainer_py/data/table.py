@@ -11,6 +11,7 @@ from nntrainer_py.data.cells import NotANumber, Numbers, find_decimal_mark, is_n
 from nntrainer_py.data.classes import MISSING, ClassNames, shortened, spelling_key
 from nntrainer_py.data.column import Column, not_a_class
 from nntrainer_py.data.dialect import LABEL_HEADINGS, Dialect, Row, detect_dialect, sample_rows
+from nntrainer_py.data.headings import in_trained_order
 from nntrainer_py.data.request import Request
 from nntrainer_py.data.samples import FileSamples, RecodedSamples, Samples
 from nntrainer_py.data.schema import Field
@@ -52,6 +53,16 @@ def read_table(path: str, request: Request) -> list[Column]:
             for reader in readers:
                 reader.add(row)
     return [reader.finish() for reader in readers]
+
+
+def read_headings(path: str, request: Request) -> tuple[str, ...]:
+    """Those of the columns in use, in the order that the fields take them."""
+    with open_table(path) as text:
+        dialect = detect_dialect(text, request.settings, path)
+    if not dialect.header:
+        return ()
+    headings = dict(enumerate(map(spelling_key, dialect.header)))
+    return tuple(headings.get(column, "") for each in _assign(dialect, request, path) for column in each.columns)
 
 
 def _decimal_mark(settings: DataSettings, assignments: list[Assignment], dialect: Dialect, path: str) -> str | None:
@@ -113,7 +124,7 @@ def _assign(dialect: Dialect, request: Request, path: str) -> list[Assignment]:
     if len(free) not in fitting or (chosen and len(chosen) not in forms):
         raise DataError(_misfit(len(free + chosen), input_width, forms), Place(path, dialect.first_line))
     indexed = forms.get(len(free + chosen) - input_width)
-    assignments, columns = [], free + chosen
+    assignments, columns = [], in_trained_order(free + chosen, headings, request.headings, path)
     for number, field in enumerate(request.inputs if indexed is None else request.fields):
         as_indices = bool(indexed) and field.classes > 1
         width = math.prod(field.stored_shape(as_indices))

@@ -2,11 +2,13 @@
 
 import subprocess
 import sys
-from importlib.util import find_spec
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
 
 import pytest
 from support import ROOT
 
+import nntrainer_py as nn
 from nntrainer_py.backends import open_backend
 from nntrainer_py.backends.cuda import device
 from nntrainer_py.cli import main
@@ -28,6 +30,19 @@ def test_without_a_device_it_says_so_and_auto_passes_over_it(stand_in, capsys):
     stand_in.device_count = 0
     assert "cudaErrorNoDevice" in refusal(capsys)
     assert open_backend("auto").name == "native"
+
+
+def test_a_folder_named_cupy_is_not_taken_for_it(monkeypatch, tmp_path, capsys):
+    (tmp_path / "cupy").mkdir()
+    monkeypatch.setitem(sys.modules, "cupy", module_from_spec(PathFinder.find_spec("cupy", [str(tmp_path)])))
+    assert open_backend("auto").name == "native"
+    assert "needs CuPy" in refusal(capsys)
+
+
+def test_auto_keeps_a_model_that_swaps_on_the_processor(stand_in, tmp_path):
+    config = ROOT / "configs/digits.ini"
+    assert nn.load(config, swap_dir=tmp_path).backend == "native"
+    assert nn.load(config, swap_dir=tmp_path, overrides="model.swap=false").backend == "cuda"
 
 
 def test_an_old_cupy_is_refused(stand_in, capsys):

@@ -43,11 +43,12 @@ def step_with_outputs(model, inputs, labels):
 
 
 def gradients(model, inputs, labels):
-    """What one step subtracts from each weight that trains."""
-    before = model.get_weights(trainable_only=True)
+    """What one step subtracts from each weight that has a gradient, which moving statistics lack."""
+    before = model.get_weights()
     model.train_step(inputs, labels)
     after = model.get_weights()
-    return {name: before[name] - after[name] for name in before}
+    names = (weight.full_name for weight in model._graph.saved_weights() if weight.trainable)
+    return {name: before[name] - after[name] for name in names}
 
 
 def assert_close(got, expected, tolerance, what=""):

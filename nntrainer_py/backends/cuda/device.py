@@ -36,6 +36,8 @@ def _import_cupy() -> Any:
         if error.name == "cupy":
             raise NoDevice(f"the cuda backend needs CuPy: {INSTALL}") from None
         raise BackendError(f"CuPy does not load ({_gist(error)}); it must match the CUDA version: {INSTALL}") from None
+    if not hasattr(cupy, "__version__"):  # any folder of that name imports
+        raise NoDevice(f"the cuda backend needs CuPy, and {cupy!r} is something else: {INSTALL}")
     if int(cupy.__version__.split(".")[0]) < 13:
         raise BackendError(f"the cuda backend needs CuPy 13 or later, not {cupy.__version__}: {INSTALL}")
     return cupy
