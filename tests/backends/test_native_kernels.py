@@ -4,12 +4,11 @@ import ctypes
 import os
 from functools import partial
 
-import numpy as np
 import pytest
 from support import ROOT
-from support.kernel_cases import make_call, run_call
+from support.kernel_cases import assert_matches, make_call, outcome, possible_aliases
 
-from nntrainer_py.backends.base import Status, StepStopped
+from nntrainer_py.backends.base import Status
 from nntrainer_py.backends.native import NativeBackend
 from nntrainer_py.backends.native.abi import NATIVE_KERNELS, header
 from nntrainer_py.backends.native.library import usable_instruction_sets
@@ -41,24 +40,6 @@ def open_native(library, threads):
     return backend
 
 
-def outcome(*arguments):
-    try:
-        return run_call(*arguments)
-    except StepStopped as stopped:
-        return stopped.status
-
-
-def assert_matches(got, expected, call):
-    if isinstance(got, Status) or isinstance(expected, Status):
-        assert got is expected, call
-        return
-    for name, wanted in expected.items():
-        # Rounding errors scale with the terms of a sum, and not with what is left when they cancel.
-        terms = call.inputs["x"].size / wanted.size if call.kernel is kernels.SUMS else 1
-        scale = max(np.abs(wanted).max(), np.sqrt(terms), 1) if call.kernel.flops or terms > 1 else 1
-        np.testing.assert_allclose(got[name], wanted, rtol=1e-5, atol=1e-5 * scale, err_msg=f"{name} of {call}")
-
-
 def compare(call, values, seed, tuned):
     expected = outcome(call, values, NumpyBackend(8))
     for library in LIBRARIES:
@@ -66,15 +47,7 @@ def compare(call, values, seed, tuned):
         assert_matches(outcome(tuned(call, backend.target), values, backend), expected, call)
 
     # Again, with each output written over an input wherever the signature allows it.
-    aliases = {}
-    for output, operands in call.kernel.in_place.items():
-        written = call.outputs.get(output)
-        for source in (call.inputs[name] for name in operands if written and name in call.inputs):
-            fits = source.same_view(written) and source.storage.size == written.storage.size
-            if fits and source.storage not in aliases.values():
-                aliases[written.storage] = source.storage
-                break
-    if aliases:
+    if aliases := possible_aliases(call):
         assert_matches(outcome(tuned(call, backend.target), values, backend, aliases), expected, call)
 
 
