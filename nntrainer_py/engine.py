@@ -19,18 +19,22 @@ class Engine:
         self.compiler = compiler
         self.backend = backend
         self.store = Store(compiler.graph.state, backend, seed, compiler.persistent)
-        self.planner = Planner(compiler, backend, self.store)
-        self.poison = False  # fill dead memory with NaN after each call, so that a wrong plan shows
         self._bound: dict[Step, Executable] = {}
-        self._bound_at = (0, 0)
+        self.planner = Planner(compiler, backend, self.store, self._bound)
+        self.poison = False  # fill dead memory with NaN after each call, so that a wrong plan shows
+        self._bound_at = 0  # the store's generation
 
     def plan(self, step: Step) -> Plan:
         if step not in self.planner.plans:
             self.expect([step])
         return self.planner.plans[step]
 
-    def expect(self, steps: Iterable[Step]) -> None:
-        """Plan the steps of a run before any of them runs, so that one that does not fit is refused in time."""
+    def expect(self, steps: Iterable[Step], working_bytes: int = 0) -> None:
+        """Plan the steps of a run before any of them runs, so that one that does not fit is refused in time.
+
+        `working_bytes` is what reading its data takes, if that is more than small pieces.
+        """
+        self.planner.leave_free(working_bytes)
         self.planner.plan_all(list(dict.fromkeys(steps)))
 
     def predicted_peak_bytes(self, plans: Collection[Plan] = ()) -> int:
@@ -44,8 +48,8 @@ class Engine:
         plan = self.plan(step)
         self.store.reserve(plan.arena_bytes, plan.swap_bytes)
         self.store.prepare(step.mode is Mode.TRAIN)
-        if self._bound_at != (self.store.generation, self.planner.generation):
-            self._bound_at = (self.store.generation, self.planner.generation)
+        if self._bound_at != self.store.generation:
+            self._bound_at = self.store.generation
             self._bound.clear()
         if step not in self._bound:
             self._bound[step] = self.bind_plan(plan)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 
-from nntrainer_py.backends.base import Backend
+from nntrainer_py.backends.base import Backend, Executable
 from nntrainer_py.budget.ledger import MIB, Ledger
 from nntrainer_py.compiler import Compiler, Mode, Step
 from nntrainer_py.errors import BudgetError
@@ -21,9 +21,10 @@ _ACTIVITIES = {Mode.TRAIN: "training", Mode.EVALUATE: "validation", Mode.PREDICT
 
 
 class Planner:
-    def __init__(self, compiler: Compiler, backend: Backend, store: Store) -> None:
+    def __init__(self, compiler: Compiler, backend: Backend, store: Store, bound: dict[Step, Executable]) -> None:
+        """A step is taken out of `bound` when its plan is dropped, so that the memory of both is free at once."""
         self.plans: dict[Step, Plan] = {}
-        self.generation = 0  # it changes whenever a plan is dropped
+        self._bound = bound
         self._compiler, self._store, self._backend = compiler, store, backend
         settings, on_host = compiler.graph.settings, not backend.target.on_device
         self.may_swap = settings.swap_dir is not None if settings.swap is None else settings.swap
@@ -57,11 +58,13 @@ class Planner:
         room, outside = self._room(trains), self.ledger.outside_arena()
         kept, first = self.ledger.bytes_per_kept_call, self.ledger.bytes_per_call
         for _ in range(_ATTEMPTS):
-            missing, left = [step for step in steps if step not in self.plans], room // MIB * MIB
+            missing = [step for step in steps if step not in self.plans]
+            left = (room - room // 200) // MIB * MIB
+            slack = room - left  # only the smallest plan may use it
             for at, step in enumerate(missing):
                 per_call = first + int(kept * sum(_relative_length(other, step) for other in missing[at + 1 :]))
                 plan = self._fit(step, left, per_call)
-                if plan.arena_bytes + per_call * len(plan.program.calls) > left + room % MIB:
+                if plan.arena_bytes + per_call * len(plan.program.calls) > left + slack:
                     raise self._refusal(step, plan, steps, outside)
                 self._keep(step, plan)
                 left -= first * len(plan.program.calls)
@@ -74,6 +77,12 @@ class Planner:
             if all(step in self.plans for step in steps):
                 return
         raise self._refusal(steps[0], self._fit(steps[0], 0, self.ledger.bytes_per_call), steps, outside)
+
+    def leave_free(self, working_bytes: int) -> None:
+        """From now on, for reading data."""
+        if working_bytes > self.ledger.working_bytes:
+            self.ledger.working_bytes = working_bytes
+            self._drop(list(self.plans))
 
     @contextmanager
     def aside(self) -> Iterator[None]:
@@ -153,8 +162,8 @@ class Planner:
 
     def _drop(self, steps: list[Step]) -> None:
         for step in steps:
-            if self.plans.pop(step, None):
-                self.generation += 1
+            self.plans.pop(step, None)
+            self._bound.pop(step, None)
 
     def _place_weights(self) -> None:
         """If training does not fit, prediction still may. If neither does, the step that is asked for says so."""

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from nntrainer_py.compiler import Step
 from nntrainer_py.engine import Engine
 from nntrainer_py.errors import BudgetError
 from nntrainer_py.passes import UNOPTIMIZED, Optimizations
@@ -138,13 +137,12 @@ class MemoryReport:
     def _remedies(self) -> list[Entry]:
         """Each is taken alone, and against the plan without a budget."""
         ledger, step, usual = self._planner.ledger, self._steps[0], self._unlimited
+        per_call = ledger.bytes_per_call + ledger.bytes_per_kept_call  # with a short last batch's plan
         changes = list(changes_to_the_run(self._compiler, step))
         for name, swaps in (("budget", False), ("swap", True)):
             if not (swaps and self._compiler.target.on_device):
-                least = self._smallest(step, swaps)
-                # A forward pass's plan grows with the training plan's, by about a quarter as many calls.
-                calls = least.calls + max(least.calls - usual.calls, 0) // 4
-                mib = ledger.least_budget(self._fixed_bytes + calls * ledger.bytes_per_call + least.arena_bytes, swaps)
+                least = outcome(self._compiler.search(step, may_swap=swaps, bytes_per_call=per_call).smallest(), step)
+                mib = ledger.least_budget(self._fixed_bytes + least.calls * per_call + least.arena_bytes, swaps)
                 changes.append((name, f"--budget {mib}MiB" + " --swap-dir DIR" * swaps, least))
         return [
             {
@@ -158,10 +156,6 @@ class MemoryReport:
             for name, change, result in changes
             if result.arena_bytes < usual.arena_bytes
         ]
-
-    def _smallest(self, step: Step, swaps: bool) -> Outcome:
-        search = self._compiler.search(step, may_swap=swaps, bytes_per_call=self._planner.ledger.bytes_per_call)
-        return outcome(search.smallest(), step)
 
     def _layers(self) -> list[Entry]:
         """The config's layers in execution order, each with the nodes that were generated for it."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from support import SHARED, needs_shared
+from support import ROOT
 
 import nntrainer_py as nn
 from nntrainer_py.reports.steps import usual_steps
@@ -26,7 +26,6 @@ BUDGETS = [
     ("resnet18", 144, True), ("vgg16", 128, True),
 ]  # fmt: skip
 
-pytestmark = needs_shared
 measures = pytest.mark.skipif(sys.platform != "linux" or not os.path.exists(TIME), reason="GNU time is not installed")
 
 
@@ -45,7 +44,7 @@ class Run(NamedTuple):
 
 
 def config(name):
-    return SHARED / "bench" / "models" / f"{name}.ini"
+    return ROOT / "benchmarks" / "models" / f"{name}.ini"
 
 
 def load(name):

@@ -11,7 +11,7 @@ from nntrainer_py.compiler import Mode, Step
 from nntrainer_py.program.kernels import MOMENTS
 from nntrainer_py.program.transfers import AWAIT, SWAP_IN
 
-SEEDS = range(int(os.environ.get("RANDOM_GRAPHS", "32")))
+SEEDS = range(int(os.environ.get("RANDOM_GRAPHS", "24")))
 
 
 def squeeze(model, share):

@@ -122,8 +122,9 @@ def test_frozen_weights_are_read_from_their_file_and_never_written(swap_dir, wei
         model.load_weights(weights)
         model.train_step(X, Y)
     assert {"d0:weight", "d1:weight", "d2:weight"} <= {storage.name for storage in models[0]._engine.store.swapped}
-    # The layer that trains is written once when it is loaded, and then with its two moments.
-    assert 4 <= sum(writes) / (4 * WIDTH**2) < 5
+    # Only the layer that trains is written: at most once when it is loaded, and in the step with its two moments.
+    assert 0 < written(models[0]) < 3.2 * 4 * WIDTH**2
+    assert 0 <= sum(writes) - written(models[0]) < 1.2 * 4 * WIDTH**2
     assert weights.read_bytes() == before
     assert_same_weights(*models, 1e-4)
 

@@ -2,7 +2,7 @@ import json
 from dataclasses import replace
 
 import pytest
-from support import SHARED, needs_shared
+from support import ROOT
 
 import nntrainer_py as nn
 from nntrainer_py.cli import main
@@ -11,7 +11,7 @@ from nntrainer_py.program.program import Phase
 from nntrainer_py.program.tensor import Purpose
 from nntrainer_py.verification import verify
 
-MODELS = "mlp lenet5 thin_conv gru lstm wide_linear transformer resnet18_finetune vgg16 resnet18".split()  # noqa: SIM905
+MODELS = sorted((ROOT / "benchmarks" / "models").glob("*.ini"))
 
 
 @pytest.fixture
@@ -106,9 +106,7 @@ def test_a_gradient_that_is_all_rounding_is_no_difference(backend):
     assert verify(model, steps=3)["same"]
 
 
-@needs_shared
 @pytest.mark.slow
-@pytest.mark.parametrize("name", MODELS)
-def test_no_false_alarm_on_the_benchmark_models(command, name):
-    config = SHARED / "bench" / "models" / f"{name}.ini"
+@pytest.mark.parametrize("config", MODELS, ids=lambda path: path.stem)
+def test_no_false_alarm_on_the_benchmark_models(command, config):
     assert json.loads(command("verify --json --backend native --threads 2 --steps 1", config).out)["same"]

@@ -1,0 +1,31 @@
+"""Draws the arena of a training step: python docs/images/draw_arena.py MODEL > picture.svg"""
+
+import sys
+
+import nntrainer_py as nn
+from nntrainer_py.passes import UNOPTIMIZED
+from nntrainer_py.reports.arena_picture import COLOURS, INK, draw, label
+from nntrainer_py.reports.layout import lay_out
+from nntrainer_py.reports.steps import usual_steps
+from nntrainer_py.reports.tables import size
+
+WIDTH, HEIGHT = 860, 300
+
+model = nn.load(sys.argv[1], backend="native", threads=2)
+compiler = model._compiler
+step = usual_steps(compiler, model.batch_size)[0]
+layout, before = lay_out(compiler.plan(step)), compiler.plan(step, UNOPTIMIZED).arena_bytes
+title = f"One training step in {size(layout.arena_bytes)}; with a buffer for each tensor it takes {size(before)}"
+legend, x = "", 62
+for purpose, colour in COLOURS.items():
+    legend += f'<rect x="{x}" y="{HEIGHT + 32}" width="10" height="10" fill="{colour}"/>'
+    legend += f'<text x="{x + 15}" y="{HEIGHT + 41}">{label(purpose)}</text>'
+    x += 34 + 6.5 * len(label(purpose))
+legend += f'<path d="M{x} {HEIGHT + 37}h14" stroke="#1d2433"/><text x="{x + 19}" y="{HEIGHT + 41}">live bytes</text>'
+print(
+    f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH + 10} {HEIGHT + 54}" width="{WIDTH + 10}" '
+    f'font-family="sans-serif" font-size="12" fill="{INK}" color="#1d2433">'
+    '<rect width="100%" height="100%" rx="8" fill="#fff"/>'
+    f'<text x="62" y="22" font-size="14" fill="#1d2433">{title}</text>'
+    f'<g transform="translate(0 26)">{draw(layout, WIDTH, HEIGHT, names=False)}</g>{legend}</svg>'
+)
