@@ -51,20 +51,26 @@ def compare(call, values, seed, tuned):
         assert_matches(outcome(tuned(call, backend.target), values, backend, aliases), expected, call)
 
 
+@pytest.fixture(params=[0, pytest.param(1, marks=pytest.mark.slow)], ids=["few", "more"])
+def seeds(request):
+    return lambda count: range(request.param * count, (request.param + 1) * count)
+
+
 @pytest.mark.parametrize("kernel", NATIVE_KERNELS, ids=str)
-def test_kernel_matches_numpy(kernel):
-    for seed in range(SEEDS * (6 if kernel is kernels.POINTWISE else 1)):
+def test_kernel_matches_numpy(kernel, seeds):
+    # Products are the dear ones, and POINTWISE has the most kinds of case.
+    for seed in seeds(SEEDS * 6 if kernel is kernels.POINTWISE else SEEDS // 2 if kernel.flops else SEEDS):
         compare(*make_call(kernel, seed), seed, tune_call)
 
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("kernel", [kernels.CONVOLVE, kernels.CONVOLVE_BACKWARD, kernels.CONVOLVE_GRADIENT], ids=str)
-def test_each_convolution_method_matches_numpy(kernel, method):
+def test_each_convolution_method_matches_numpy(kernel, method, seeds):
     def forced(call, target):
         arguments, floats = METHODS[method](convolution.describe(call, target))
         return call.changed(**arguments, scratch=new_tensor("scratch", (floats or 1,), Purpose.SCRATCH, ""))
 
-    for seed in range(SEEDS // 2):
+    for seed in seeds(SEEDS // 4):
         compare(*make_call(kernel, seed, method=method), seed, forced)
 
 
