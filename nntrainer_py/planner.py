@@ -57,13 +57,14 @@ class Planner:
         steps = sorted(steps, key=lambda step: (step.mode is not Mode.TRAIN, -step.batch_size))
         room, outside = self._room(trains), self.ledger.outside_arena()
         kept, first = self.ledger.bytes_per_kept_call, self.ledger.bytes_per_call
+        most_tiles = None
         for _ in range(_ATTEMPTS):
             missing = [step for step in steps if step not in self.plans]
-            left = (room - room // 200) // MIB * MIB
-            slack = room - left  # only the smallest plan may use it
+            left = (room // MIB - room // (200 * MIB)) * MIB  # a large room can spare a little, for safety
+            slack = room - left + MIB // 2  # for the smallest plan only. In a close case, measuring decides.
             for at, step in enumerate(missing):
                 per_call = first + int(kept * sum(_relative_length(other, step) for other in missing[at + 1 :]))
-                plan = self._fit(step, left, per_call)
+                plan = self._fit(step, left, per_call, most_tiles)
                 if plan.arena_bytes + per_call * len(plan.program.calls) > left + slack:
                     raise self._refusal(step, plan, steps, outside)
                 self._keep(step, plan)
@@ -73,6 +74,9 @@ class Planner:
             too_large = [step for step, plan in self.plans.items() if plan.arena_bytes > measured]
             # What the dropped plans took is free for the new ones, although the system still counts it.
             room = min(room - MIB, measured + kept * sum(len(self.plans[step].program.calls) for step in too_large))
+            # More tiles would need more heap than that.
+            tiles = max((self.plans[step].tiles for step in too_large), default=1)
+            most_tiles = tiles if tiles > 1 else None
             self._drop(too_large)
             if all(step in self.plans for step in steps):
                 return
@@ -130,7 +134,7 @@ class Planner:
             trim_heap()
         return self.ledger.room(self._binding_bytes(self.plans.values())) + self._idle_bytes(trains)
 
-    def _fit(self, step: Step, room: int, per_call: int) -> Plan:
+    def _fit(self, step: Step, room: int, per_call: int, most_tiles: int | None = None) -> Plan:
         """If nothing fits, the smallest plan."""
         swapped = self._store.swapped
         if not swapped:
@@ -141,7 +145,7 @@ class Planner:
         # A smaller batch needs no more tiles than a larger one, and trying more would take memory.
         larger = (other for other in self.plans if other.batch_size > step.batch_size)
         tiles = [self.plans[other].tiles for other in larger if other._replace(batch_size=step.batch_size) == step]
-        options = {"may_swap": self.may_swap, "swapped": swapped, "bytes_per_call": per_call}
+        options = {"may_swap": self.may_swap, "swapped": swapped, "bytes_per_call": per_call, "most_tiles": most_tiles}
         return self._compiler.search(step, usual_tiles=max(tiles, default=None), **options).within(room)
 
     def _keep(self, step: Step, plan: Plan) -> None:
@@ -156,6 +160,10 @@ class Planner:
         calls, kept = len(smallest.program.calls), self.ledger.bytes_per_kept_call
         others = [other for other in steps if other != step and other not in self.plans]
         shares = sum(_relative_length(other, step) for other in others)
+        # Validation keeps its scores and labels, so its smallest plan can be the larger one.
+        for other in {other.mode: other for other in reversed(others) if other.mode is not step.mode}.values():
+            plan = self._fit(other, arena_bytes, kept)
+            arena_bytes = max(arena_bytes, plan.arena_bytes + kept * len(plan.program.calls))
         foreseen = outside + calls * self.ledger.bytes_per_call
         measured = self.outside_bytes([smallest, *self.plans.values()])
         return self.ledger.refusal(what, max(foreseen, measured) + int(shares * calls * kept) + arena_bytes, outside)

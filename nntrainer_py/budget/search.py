@@ -6,7 +6,7 @@ gives the same plan.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import InitVar, dataclass, replace
 from math import ceil
 from typing import NamedTuple
 
@@ -29,6 +29,7 @@ _MOST_ROUNDS = 60
 _WORK = 40_000  # calls that the rounds for one number of tiles may go through
 _PATIENCE = 4  # rounds that may gain next to nothing, one after another
 _CALLS_OF_A_ROUND = 32  # about as many as it adds, which take room too
+_LEAST_BYTES_PER_NEW_CALL = 4096  # a longer program than any before finds no free heap to be built in
 _PACKING_ATTEMPTS = 4
 
 
@@ -46,7 +47,7 @@ class _Candidate(NamedTuple):
 
 @dataclass
 class Search:
-    recorded: Program
+    recorded: InitVar[Program]  # it is not kept, since the search counts in the budget
     batch_size: int
     persistent: Sequence[Storage]
     target: Target
@@ -55,9 +56,10 @@ class Search:
     swapped: frozenset[Storage] = frozenset()  # the persistent storages that live in the file already
     bytes_per_call: int = 0  # what a call takes outside the arena, which counts against the room too
     usual_tiles: int | None = None  # more are tried only if nothing else fits
+    most_tiles: int | None = None
 
-    def __post_init__(self) -> None:
-        self._simplified = simplify(self.recorded, self.optimizations)
+    def __post_init__(self, recorded: Program) -> None:
+        self._simplified = simplify(recorded, self.optimizations)
 
     def needs(self, plan: Plan) -> int:
         return plan.arena_bytes + self.bytes_per_call * len(plan.program.calls)
@@ -120,8 +122,13 @@ class Search:
             if tiles == 1 or gain > start.peak // 100:
                 yield fewest, start
             # Doubling again would gain about half as much, and add as many calls as there are.
-            pays = tiles <= 2 or gain // 2 > max(start.peak // 200, self.bytes_per_call * calls)
-            if not pays or tiles >= self.batch_size or 2 * calls > _MOST_CALLS:
+            per_call = self.bytes_per_call and max(self.bytes_per_call, _LEAST_BYTES_PER_NEW_CALL)
+            pays = tiles <= 2 or gain // 2 > max(start.peak // 200, per_call * calls)
+            if (
+                not pays
+                or fewest >= min(self.most_tiles or self.batch_size, self.batch_size)
+                or 2 * calls > _MOST_CALLS
+            ):
                 return
             tiles, previous_peak = min(2 * tiles, self.batch_size), start.peak
             del start
