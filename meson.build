@@ -19,7 +19,12 @@ caches = run_command(
   meson.current_source_dir() / 'nntrainer_py',
   check: true,
 ).stdout().split()
-install_subdir('nntrainer_py', install_dir: python.get_install_dir(), exclude_files: excluded, exclude_dirs: caches)
+install_subdir(
+  'nntrainer_py',
+  install_dir: python.get_install_dir(),
+  exclude_files: excluded,
+  exclude_directories: caches,
+)
 
 if not get_option('native').disabled() and add_languages('c', native: false, required: get_option('native'))
   subdir('nntrainer_py/backends/native/csrc')
