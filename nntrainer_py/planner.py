@@ -74,9 +74,9 @@ class Planner:
             too_large = [step for step, plan in self.plans.items() if plan.arena_bytes > measured]
             # What the dropped plans took is free for the new ones, although the system still counts it.
             room = min(room - MIB, measured + kept * sum(len(self.plans[step].program.calls) for step in too_large))
-            # More tiles would need more heap than that.
-            tiles = max((self.plans[step].tiles for step in too_large), default=1)
-            most_tiles = tiles if tiles > 1 else None
+            # For a long plan, more tiles would need much more heap than that.
+            long = [step for step in too_large if kept * len(self.plans[step].program.calls) > 2 * MIB]
+            most_tiles = max((self.plans[step].tiles for step in long if self.plans[step].tiles > 1), default=None)
             self._drop(too_large)
             if all(step in self.plans for step in steps):
                 return
