@@ -61,7 +61,7 @@ def open_trained_model(args: Namespace, spec: ModelSpec) -> Model:
     elif saved and os.path.exists(saved):
         model.load_weights(saved)
         tell(f"using the weights in {saved}")
-    elif model._graph.saved_weights():
+    elif model._graph.saved_weights() and not _is_pretrained(model, spec):
         missing = f"{saved} does not exist" if saved else "the config has no save_path"
         warn(f"the weights are untrained, since {missing}; give --weights")
     # For weights that came without names. If the training data is absent, the classes are only numbered.
@@ -83,6 +83,10 @@ def refuse_to_overwrite(output: str, args: Namespace, spec: ModelSpec) -> None:
     inputs = [args.model, *args.plugin, *(path for section in spec.data.values() for path in data_files(section))]
     if os.path.isfile(output) and any(os.path.isfile(path) and os.path.samefile(output, path) for path in inputs):
         raise Error("this is one of the command's inputs; write to another file", Place(output))
+
+
+def _is_pretrained(model: Model, spec: ModelSpec) -> bool:
+    return bool(model._settings.weights) or any(layer.initial for layer in spec.layers)
 
 
 def _place(name: str) -> Place:
