@@ -203,7 +203,7 @@ class Model:
                 _, dataset = self._training_data(None, None, opened)
             if dataset is None:
                 raise DataError("there is no data to score; give some (--data), or add a [test_set] to the config")
-            self._engine.expect(steps_over(dataset, Mode.EVALUATE, self.batch_size))
+            self._engine.expect(steps_over(dataset, Mode.EVALUATE, self.batch_size), dataset.working_bytes)
             return evaluate(self._engine, dataset, self.batch_size, self._schema.labels[0])
 
     def predict(self, inputs: Any) -> Array | list[Array]:
@@ -217,7 +217,7 @@ class Model:
 
     def _predictions(self, dataset: Dataset) -> Iterator[list[Array]]:
         """A batch at a time."""
-        self._engine.expect(steps_over(dataset, Mode.PREDICT, self.batch_size))
+        self._engine.expect(steps_over(dataset, Mode.PREDICT, self.batch_size), dataset.working_bytes)
         for batch in dataset.batches(self.batch_size):
             results = self._engine.run(Step(Mode.PREDICT, batch.size), batch.write)
             yield [_without_leading_ones(output.copy()) for output in results.values()]

@@ -73,7 +73,7 @@ class Trainer:
             from nntrainer_py.training.cache import open_caches
 
             self._caches = open_caches(self.engine, self.datasets, self.schema.labels, self.last_epoch, opened)
-        self.engine.expect(self._steps(0))
+        self.engine.expect(self._steps(0), max(dataset.working_bytes for dataset in self.datasets))
 
     def resume(self, checkpoint: "Checkpoint") -> None:
         state = self.state

@@ -12,7 +12,7 @@ HELP = "write a config with sample data, to start from"
 USAGE = "%(prog)s TEMPLATE DIR"
 EXAMPLE = """\
 nntrainer-py init digits demo
-nntrainer-py train demo/digits.ini"""
+nntrainer-py init table my-model"""
 
 
 def declare(parser: ArgumentParser) -> None:
