@@ -14,7 +14,7 @@ from nntrainer_py.data.picture_folders import PICTURE_SUFFIXES
 BATCH_SIZE = 16
 HELD_OUT_SHARE = 0.2
 # The first learning rate and the number of epochs.
-LAST_STAGE, HEAD_ONLY = (1.0, 3), (0.3, 40)
+LAST_STAGE, HEAD_ONLY = (1.0, 5), (0.3, 40)
 
 
 def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
