@@ -45,7 +45,7 @@ def serve(step: Callable[[], object], **facts: float) -> None:
         print(json.dumps([statistics.median(times), peak]), flush=True)
 
 
-def compete(contenders: Mapping[str, Contender], seconds: float, rounds: int = 3) -> dict[str, Result]:
+def compete(contenders: Mapping[str, Contender], seconds: float, rounds: int = 5) -> dict[str, Result]:
     """Each gets `seconds` in all. Its time is the median of its rounds' medians."""
     inherited = {key: value for key, value in os.environ.items() if not key.startswith(("OPENBLAS_", "MALLOC_"))}
     with ExitStack() as stack:

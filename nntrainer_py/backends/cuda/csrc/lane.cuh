@@ -23,6 +23,6 @@ INLINE float min_of(float a, float b) { return a < b ? a : b; }
 INLINE float magnitude(float x) { return fabsf(x); }
 INLINE float square_root(float x) { return sqrtf(x); }
 INLINE float exponential(float x) { return expf(x); }
-INLINE float exponential_minus_one(float x) { return expm1f(min_of(30, x)); }  // it stops growing, as tanh needs
+INLINE float exponential_minus_one(float x) { return expm1f(min_of(30, x)); }  // it stops growing, as in C
 INLINE float log_one_plus(float u) { return log1pf(u); }
 INLINE float logarithm(float x) { return logf(x); }

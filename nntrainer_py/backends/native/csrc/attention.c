@@ -38,13 +38,21 @@ INLINE void pack(float *panels, Matrix m, int64_t rows, int64_t columns) {
     pack_panels(panels, rows, m.data, m.row_stride, m.column_stride, rows, columns);
 }
 
+// The next head's matrix, fetched while this head's scores are computed.
+static Lookahead preview(const Attention *a, const Tensor *t, int64_t head) {
+    const bool exists = head + 1 < leading_size(t, 2) && t->stride[3] == 1;
+    return plan_lookahead(head_of(t, head + exists, 0).data, exists * t->shape[2], t->shape[3], t->stride[2],
+                          tile_count(a->queries, a->keys));
+}
+
 // The softmax of the scores of `rows` queries.
-static void compute_weights(const Attention *a, float *own, int64_t head, int64_t first, int64_t rows) {
+static void compute_weights(const Attention *a, float *own, int64_t head, int64_t first, int64_t rows,
+                            Lookahead *ahead) {
     float *weights = own + a->weights;
     const int64_t keys = a->keys;
     const float alpha = a->alpha;
     multiply((Matrix){weights, a->pitch, 1}, head_of(a->q, head, first), own + a->keys_panels, rows, a->key_width, keys,
-             false, NULL);
+             false, ahead);
     for (int64_t row = first; row < first + rows; row++, weights += a->pitch) {
         const Matrix mask = a->mask->data ? head_of(a->mask, head, row) : (Matrix){0};
         EACH_VECTOR(i, n, keys, {
@@ -70,9 +78,10 @@ static void forward_head(const void *context, int64_t head, int thread) {
     float *own = a->scratch + thread * a->per_thread;
     pack(own + a->keys_panels, transposed(head_of(a->k, head, 0)), a->key_width, a->keys);
     pack(own + a->values_panels, head_of(a->v, head, 0), a->keys, a->value_width);
+    Lookahead ahead[LOOKAHEADS] = {preview(a, a->q, head), preview(a, a->k, head), preview(a, a->v, head)};
     for (int64_t first = 0; first < a->queries; first += a->block_rows) {
         const int64_t rows = smaller(a->block_rows, a->queries - first);
-        compute_weights(a, own, head, first, rows);
+        compute_weights(a, own, head, first, rows, ahead);
         drop_out(a, own + a->weights, head, first, rows);
         multiply(head_of(&((const AttentionCall *)a->call)->y, head, first), (Matrix){own + a->weights, a->pitch, 1},
                  own + a->values_panels, rows, a->keys, a->value_width, false, NULL);
@@ -95,11 +104,12 @@ static void backward_head(const void *context, int64_t head, int thread) {
     pack(own + a->keys_panels, transposed(head_of(a->k, head, 0)), key_width, keys);
     pack(own + a->values_panels, transposed(head_of(a->v, head, 0)), value_width, keys);
     pack(own + a->query_side_panels, head_of(a->k, head, 0), keys, key_width);
+    Lookahead ahead[LOOKAHEADS] = {preview(a, a->q, head), preview(a, a->k, head), preview(a, a->v, head)};
     for (int64_t first = 0; first < a->queries; first += a->block_rows) {
         const int64_t rows = smaller(a->block_rows, a->queries - first);
-        compute_weights(a, own, head, first, rows);
+        compute_weights(a, own, head, first, rows, ahead);
         multiply(dweights, head_of(&call->dy, head, first), own + a->values_panels, rows, value_width, keys, false,
-                 NULL);
+                 (Lookahead[LOOKAHEADS]){preview(a, &call->dy, head)});
         drop_out(a, dweights.data, head, first, rows);
         for (int64_t i = 0; i < rows * a->pitch; i += a->pitch)  // from here on, dweights are those of the raw scores
             softmax_backward_row(dweights.data + i, 1, dweights.data + i, 1, weights.data + i, 1, keys, a->alpha);

@@ -67,17 +67,33 @@ INLINE vec sigmoid(vec x) { return 1 / (1 + exponential(-x)); }
 INLINE vec hard_sigmoid(vec x) { return clamp(x / 6 + 0.5f, 0, 1); }
 INLINE vec softplus(vec x) { return max_of(splat(0), x) + log_one_plus(exponential(-magnitude(x))); }
 
-INLINE vec hyperbolic_tangent(vec x) {
-    const vec e = exponential_minus_one(2 * x);
-    return e / (e + 2);
+// The next three are ratios of polynomials, fitted to within 4e-7 in float32. They are much quicker than the
+// formulas with exp, since their chains of dependent operations are short.
+
+#define POLYNOMIAL(s, c0, c1, c2, c3, c4, c5) (c0 + s * (c1 + s * (c2 + s * (c3 + s * (c4 + s * c5)))))
+
+INLINE vec hyperbolic_tangent(vec unclamped) {
+    const vec x = clamp(unclamped, -9, 9), s = x * x;
+    const vec above = 1 + s * (0.133810267f + s * (3.49558867e-3f + s * (2.06090881e-5f + s * 1.33546623e-8f)));
+    const vec below = 1 + s * (0.467143416f + s * (2.5876984e-2f + s * (3.28563561e-4f + s * 7.77655998e-7f)));
+    return clamp(x * above / below, -1, 1);
 }
 
-// The normal distribution's mass below x, given bell = exp(-x * x / 2). Abramowitz and Stegun's 7.1.26, to 1e-7.
-INLINE vec normal_mass(vec x, vec bell) {
-    const vec t = 1 / (1 + 0.231641888f * magnitude(x));
-    const vec tail =
-        bell * t * (0.127414796f + t * (-0.142248368f + t * (0.710706871f + t * (-0.726576014f + t * 0.530702715f))));
-    return where(x < 0, tail, 1 - tail);
+// The normal distribution's mass below x. Far out it is exactly 0, since GELU multiplies it by x.
+INLINE vec normal_mass(vec unclamped) {
+    const vec x = clamp(unclamped, -5.5f, 5.5f), s = x * x;
+    const vec above =
+        POLYNOMIAL(s, 0.398942232f, 3.38528492e-2f, 4.67727287e-3f, 1.68827712e-4f, 6.35213109e-6f, 2.27492425e-8f);
+    const vec below = POLYNOMIAL(s, 1, 0.251522422f, 2.86459867e-2f, 1.88445637e-3f, 7.36481525e-5f, 1.19750132e-6f);
+    return where(unclamped < -5.5f, splat(0), 0.5f + x * above / below);
+}
+
+INLINE vec gelu_slope(vec unclamped) {
+    const vec x = clamp(unclamped, -6, 6), s = x * x;
+    const vec above =
+        POLYNOMIAL(s, 0.797884524f, -3.07433624e-2f, 1.42091671e-2f, 2.41858725e-5f, 3.58505386e-5f, 1.90884379e-7f);
+    const vec below = POLYNOMIAL(s, 1, 0.294805795f, 4.10647281e-2f, 3.52876447e-3f, 1.93520376e-4f, 8.88745581e-6f);
+    return where(unclamped < -6, splat(0), 0.5f + x * above / below);
 }
 
 // The derivative of x * sigmoid(z).
@@ -107,12 +123,12 @@ INLINE vec function_value(int64_t function, vec x, float parameter) {
     case FUNCTION_SWISH: return x * sigmoid(x);
     case FUNCTION_HARD_SWISH: return x * hard_sigmoid(x);
     case FUNCTION_MISH: return x * hyperbolic_tangent(softplus(x));
-    case FUNCTION_GELU: return x * normal_mass(x, exponential(-0.5f * x * x));
+    case FUNCTION_GELU: return x * normal_mass(x);
     case FUNCTION_TANH_GELU: return x * sigmoid(TANH_GELU * x * (1 + CUBIC * x * x));
     case FUNCTION_SIGMOID_GELU: return x * sigmoid(1.702f * x);
     case FUNCTION_LOG: return logarithm(x);
     case FUNCTION_ABS: return magnitude(x);
-    case FUNCTION_ERF: return 2 * normal_mass(1.41421356f * x, exponential(-x * x)) - 1;
+    case FUNCTION_ERF: return 2 * normal_mass(1.41421356f * x) - 1;
     case FUNCTION_POW: return power_of(x, parameter);
     case FUNCTION_TAN: BY_LANE(x, tanf(LANE(x))); return x;
     case FUNCTION_FLOOR: BY_LANE(x, floorf(LANE(x))); return x;
@@ -145,10 +161,7 @@ INLINE vec function_slope(int64_t function, vec gate, float parameter) {
         const vec squashed = hyperbolic_tangent(softplus(x));
         return squashed + x * (1 - squashed * squashed) * sigmoid(x);
     }
-    case FUNCTION_GELU: {
-        const vec bell = exponential(-0.5f * x * x);
-        return normal_mass(x, bell) + 0.398942280f * x * bell;
-    }
+    case FUNCTION_GELU: return gelu_slope(x);
     case FUNCTION_TANH_GELU:
         return gated_slope(x, TANH_GELU * x * (1 + CUBIC * x * x), TANH_GELU * (1 + 3 * CUBIC * x * x));
     case FUNCTION_SIGMOID_GELU: return gated_slope(x, 1.702f * x, splat(1.702f));

@@ -66,6 +66,8 @@ static void compute_block(const void *context, int64_t task, int thread) {
         if (p->preview_right)
             ahead[0] = p->preview_right(p->source, &(Piece){item, column, columns, k + depth, next_depth},
                                         tile_count(end_row - first_row, columns));
+        const bool is_last = finishes && k + depth == end_k;
+        const float *gate = at(e->gate.data, shift), *coldest = is_last && gate ? gate : sink.add ? sink.add : sink.y;
         for (int64_t row = first_row; row < end_row;) {
             const int64_t rows = piece_rows(p, end_row - row), end = row + rows;
             Strip strips[GROUP_STRIPS];
@@ -78,11 +80,10 @@ static void compute_block(const void *context, int64_t task, int thread) {
                 p->locate_rows(p->source, item, row, strip->rows, sink.offset);
                 const int64_t row_step = strip->rows > 1 ? sink.offset[1] - sink.offset[0] : 0;
                 if (sink.stride == 1 && row_step && row + strip->rows < end_row)  // a guess, and harmless if wrong
-                    ahead[2] = plan_lookahead((sink.add ? sink.add : sink.y) + sink.offset[strip->rows - 1] + row_step,
-                                              TILE_ROWS, columns, row_step, tile_count(1, columns));
+                    ahead[2] = plan_lookahead(coldest + sink.offset[strip->rows - 1] + row_step, TILE_ROWS, columns,
+                                              row_step, tile_count(1, columns));
                 multiply_strip(strip, panels, depth, columns, &sink);
-                if (finishes && k + depth == end_k && e->function != FUNCTION_NONE)
-                    apply_function(e, &sink, at(e->gate.data, shift), strip->rows, columns);
+                if (is_last && e->function != FUNCTION_NONE) apply_function(e, &sink, gate, strip->rows, columns);
             }
         }
         sink.add = sink.y, sink.bias = NULL;
