@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 
 from nntrainer_py.backends.base import Backend, Executable
 from nntrainer_py.budget.ledger import MIB, Ledger
+from nntrainer_py.budget.shelf import ShelvedPlan
 from nntrainer_py.compiler import Compiler, Mode, Step
 from nntrainer_py.errors import BudgetError
 from nntrainer_py.memory.plan import Plan
@@ -16,6 +17,7 @@ from nntrainer_py.store import Store
 
 _KEPT_PLANS = 8
 _ATTEMPTS = 6
+_LONG_PLAN_BYTES = 2 * MIB  # under a budget, only one plan that takes this much is at hand at a time
 _LEAST_IN_FILE = 1 << 16  # values; a smaller weight is not worth keeping in a layout that suits no kernel
 _ACTIVITIES = {Mode.TRAIN: "training", Mode.EVALUATE: "validation", Mode.PREDICT: "prediction"}
 
@@ -24,6 +26,7 @@ class Planner:
     def __init__(self, compiler: Compiler, backend: Backend, store: Store, bound: dict[Step, Executable]) -> None:
         """A step is taken out of `bound` when its plan is dropped, so that the memory of both is free at once."""
         self.plans: dict[Step, Plan] = {}
+        self._shelved: dict[Step, ShelvedPlan] = {}
         self._bound = bound
         self._compiler, self._store, self._backend = compiler, store, backend
         settings, on_host = compiler.graph.settings, not backend.target.on_device
@@ -47,38 +50,40 @@ class Planner:
 
         Planning takes memory too, so the room is measured again afterwards, until all the plans fit in it.
         """
-        if all(step in self.plans for step in steps):
+        if all(map(self._is_planned, steps)):
+            self._take_down(steps[:1])
             return
         self._store.before_first_use = None
-        trains = any(step.mode is Mode.TRAIN for step in (*steps, *self.plans))
-        self._drop(
-            [step for step in self.plans if step not in steps][: max(0, len(self.plans) + len(steps) - _KEPT_PLANS)]
-        )
+        trains = any(step.mode is Mode.TRAIN for step in (*steps, *self._planned))
+        surplus = max(0, len(self._planned) + len(steps) - _KEPT_PLANS)
+        self._drop([step for step in self._planned if step not in steps][:surplus])
         steps = sorted(steps, key=lambda step: (step.mode is not Mode.TRAIN, -step.batch_size))
         room, outside = self._room(trains), self.ledger.outside_arena()
         kept, first = self.ledger.bytes_per_kept_call, self.ledger.bytes_per_call
         most_tiles = None
         for _ in range(_ATTEMPTS):
-            missing = [step for step in steps if step not in self.plans]
             left = (room // MIB - room // (200 * MIB)) * MIB  # a large room can spare a little, for safety
             slack = room - left + MIB // 2  # for the smallest plan only. In a close case, measuring decides.
-            for at, step in enumerate(missing):
-                per_call = first + int(kept * sum(_relative_length(other, step) for other in missing[at + 1 :]))
-                plan = self._fit(step, left, per_call, most_tiles)
-                if plan.arena_bytes + per_call * len(plan.program.calls) > left + slack:
+            for step in [step for step in steps if not self._is_planned(step)]:
+                left += self._shelve_long_plans()
+                plan = self._fit(step, left, first, most_tiles)
+                if plan.arena_bytes + first * len(plan.program.calls) > left + slack:
                     raise self._refusal(step, plan, steps, outside)
                 self._keep(step, plan)
                 left -= first * len(plan.program.calls)
                 first = kept  # further searches run in the heap that the first has left
+                del plan
+            self._take_down(steps[:1])
             measured = self._room(trains)
-            too_large = [step for step, plan in self.plans.items() if plan.arena_bytes > measured]
+            too_large = [step for step, plan in self._planned.items() if plan.arena_bytes > measured]
+            at_hand = [self.plans[step] for step in too_large if step in self.plans]
             # What the dropped plans took is free for the new ones, although the system still counts it.
-            room = min(room - MIB, measured + kept * sum(len(self.plans[step].program.calls) for step in too_large))
+            room = min(room - MIB, measured + kept * sum(len(plan.program.calls) for plan in at_hand))
             # For a long plan, more tiles would need much more heap than that.
-            long = [step for step in too_large if kept * len(self.plans[step].program.calls) > 2 * MIB]
-            most_tiles = max((self.plans[step].tiles for step in long if self.plans[step].tiles > 1), default=None)
+            most_tiles = max((plan.tiles for plan in at_hand if self._is_long(plan) and plan.tiles > 1), default=None)
+            del at_hand
             self._drop(too_large)
-            if all(step in self.plans for step in steps):
+            if all(map(self._is_planned, steps)):
                 return
         raise self._refusal(steps[0], self._fit(steps[0], 0, self.ledger.bytes_per_call), steps, outside)
 
@@ -86,7 +91,7 @@ class Planner:
         """From now on, for reading data."""
         if working_bytes > self.ledger.working_bytes:
             self.ledger.working_bytes = working_bytes
-            self._drop(list(self.plans))
+            self._drop(list(self._planned))
 
     @contextmanager
     def aside(self) -> Iterator[None]:
@@ -95,16 +100,16 @@ class Planner:
         Under a budget it gets the room of a step's tensors. Afterwards the plans that it made are dropped, and so
         is any that no longer fits beside what it left on the heap.
         """
-        earlier, hook = set(self.plans), self._store.before_first_use
+        earlier, hook = set(self._planned), self._store.before_first_use
         self._room(self._trains)
         try:
             yield
         finally:
-            self._drop([step for step in self.plans if step not in earlier])
+            self._drop([step for step in self._planned if step not in earlier])
             self._store.before_first_use = hook
             if self.ledger.budget:
                 room = self._room(self._trains)
-                self._drop([step for step, plan in self.plans.items() if plan.arena_bytes > room])
+                self._drop([step for step, plan in self._planned.items() if plan.arena_bytes > room])
 
     def predicted_peak_bytes(self, others: Collection[Plan] = ()) -> int:
         plans = others or self.plans.values()
@@ -118,8 +123,35 @@ class Planner:
         return self.ledger.outside_arena() + self._binding_bytes(plans)
 
     @property
+    def _planned(self) -> dict[Step, Plan | ShelvedPlan]:
+        return {**self._shelved, **self.plans}
+
+    def _is_planned(self, step: Step) -> bool:
+        return step in self.plans or step in self._shelved
+
+    def _is_long(self, plan: Plan) -> bool:
+        return self.ledger.bytes_per_kept_call * len(plan.program.calls) > _LONG_PLAN_BYTES
+
+    def _shelve_long_plans(self) -> int:
+        """Returns the bytes that this frees in the heap."""
+        calls = 0
+        for step in [step for step, plan in self.plans.items() if self.ledger.budget and self._is_long(plan)]:
+            self._store.release_transients()
+            self._bound.pop(step, None)
+            calls += len(self.plans[step].program.calls)
+            self._shelved[step] = ShelvedPlan(self.plans.pop(step))
+        return calls * self.ledger.bytes_per_kept_call
+
+    def _take_down(self, steps: list[Step]) -> None:
+        for step in steps:
+            if step in self._shelved:
+                self._shelve_long_plans()
+                self.plans[step] = self._shelved.pop(step).restore()
+                trim_heap()
+
+    @property
     def _trains(self) -> bool:
-        return any(step.mode is Mode.TRAIN for step in self.plans)
+        return any(step.mode is Mode.TRAIN for step in self._planned)
 
     def _binding_bytes(self, plans: Collection[Plan]) -> int:
         return self.ledger.bytes_per_bound_call * sum(len(plan.program.calls) for plan in plans)
@@ -143,14 +175,14 @@ class Planner:
                 return plan
             del plan
         # A smaller batch needs no more tiles than a larger one, and trying more would take memory.
-        larger = (other for other in self.plans if other.batch_size > step.batch_size)
-        tiles = [self.plans[other].tiles for other in larger if other._replace(batch_size=step.batch_size) == step]
+        larger = (other for other in self._planned if other.batch_size > step.batch_size)
+        tiles = [self._planned[other].tiles for other in larger if other._replace(batch_size=step.batch_size) == step]
         options = {"may_swap": self.may_swap, "swapped": swapped, "bytes_per_call": per_call, "most_tiles": most_tiles}
         return self._compiler.search(step, usual_tiles=max(tiles, default=None), **options).within(room)
 
     def _keep(self, step: Step, plan: Plan) -> None:
         if plan.swapped != self._store.swapped:
-            self._drop(list(self.plans))
+            self._drop(list(self._planned))
             self._store.swap_out(plan.swapped)
         self.plans[step] = plan
 
@@ -158,8 +190,8 @@ class Planner:
         what = f"{_ACTIVITIES[step.mode]} at batch size {step.batch_size}"
         arena_bytes = smallest.arena_bytes - self._idle_bytes(steps[0].mode is Mode.TRAIN)
         calls, kept = len(smallest.program.calls), self.ledger.bytes_per_kept_call
-        others = [other for other in steps if other != step and other not in self.plans]
-        shares = sum(_relative_length(other, step) for other in others)
+        others = [other for other in steps if other != step and not self._is_planned(other)]
+        shares = 0 if self._is_long(smallest) else sum(_relative_length(other, step) for other in others)
         # Validation keeps its scores and labels, so its smallest plan can be the larger one.
         for other in {other.mode: other for other in reversed(others) if other.mode is not step.mode}.values():
             plan = self._fit(other, arena_bytes, kept)
@@ -171,6 +203,7 @@ class Planner:
     def _drop(self, steps: list[Step]) -> None:
         for step in steps:
             self.plans.pop(step, None)
+            self._shelved.pop(step, None)
             self._bound.pop(step, None)
 
     def _place_weights(self) -> None:
@@ -179,7 +212,7 @@ class Planner:
         for mode in (Mode.TRAIN, Mode.PREDICT) if self._compiler.trains else (Mode.PREDICT,):
             with suppress(BudgetError):
                 self.plan_all([Step(mode, batch_size)])
-                self._drop(list(self.plans))
+                self._drop(list(self._planned))
                 return
 
     def _keep_constants_as_in_files(self) -> None:
