@@ -18,6 +18,7 @@ from nntrainer_py.config.spec import Value
 from nntrainer_py.data import Dataset, Field, Schema, as_batch, open_dataset
 from nntrainer_py.data.settings import DataSettings
 from nntrainer_py.data.sources import FILE_SOURCES, table_headings
+from nntrainer_py.data_steps import steps_over
 from nntrainer_py.engine import Engine
 from nntrainer_py.errors import ConfigError, DataError, Error, Place, TrainingError, WeightsError, suggestion, warn
 from nntrainer_py.formats import Notes, read_configured_weights, read_weights, write_weights
@@ -25,7 +26,7 @@ from nntrainer_py.graph import NetworkGraph
 from nntrainer_py.optimizers import make_optimizer
 from nntrainer_py.passes import UNOPTIMIZED, Optimizations
 from nntrainer_py.randomness import derive_key
-from nntrainer_py.scoring import Scores, evaluate, gives_probabilities, steps_over
+from nntrainer_py.scoring import Scores, evaluate, gives_probabilities
 from nntrainer_py.trainer import Progress, Trainer
 from nntrainer_py.training.diagnosis import explain_loss
 from nntrainer_py.training.run_files import RunFiles
@@ -103,6 +104,7 @@ class Model:
         self._schema = Schema(inputs, labels, settings.classes)
         self._run = RunState()
         self._trainer: Trainer | None = None  # during `fit`
+        self._on_caching: Callable[[int, int], None] | None = None  # see `Trainer.on_caching`
         self._predicted_peak_bytes = 0  # for the last `fit`, before its first step
         self._lock = threading.RLock()
         self._take_notes(read_configured_weights(self._engine))
@@ -174,7 +176,7 @@ class Model:
             datasets = [dataset for dataset in self._training_data(train, valid, opened) if dataset]
             self._trainer = trainer = Trainer(
                 self._engine, state, files, hold, self._schema, self._classifies, datasets, last_epoch,
-                on_step, on_epoch,
+                on_step, on_epoch, self._on_caching,
             )  # fmt: skip
             opened.callback(setattr, self, "_trainer", None)
             trainer.prepare(opened)

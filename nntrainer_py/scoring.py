@@ -8,26 +8,12 @@ import numpy as np
 from nntrainer_py.backends.base import Array
 from nntrainer_py.compiler import Mode, Part, Step
 from nntrainer_py.data import Dataset, Field
-from nntrainer_py.data.stream import StreamedDataset
 from nntrainer_py.engine import Engine
 from nntrainer_py.errors import DataError
 from nntrainer_py.graph import NetworkGraph
 from nntrainer_py.training.diagnosis import explain_loss
 
 Scores = dict[str, float]
-
-
-def label_forms(data: Dataset) -> tuple[bool, ...]:
-    """For each label, whether it comes as class indices. No sample is read."""
-    return data._indexed if isinstance(data, StreamedDataset) else next(data.batches(1)).indexed
-
-
-def steps_over(data: Dataset, mode: Mode, batch_size: int, part: Part = Part.WHOLE, start: int = 0) -> list[Step]:
-    """The steps of one pass: full batches, and a short one. A generator's short batch is not known beforehand."""
-    left = batch_size if data.size is None else data.size - start
-    indexed = () if mode is Mode.PREDICT else label_forms(data)
-    sizes = dict.fromkeys((min(left, batch_size), left % batch_size))
-    return [Step(mode, size, indexed, part=part) for size in sizes if size]
 
 
 def evaluate(

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from nntrainer_py.backends.base import Fill
 from nntrainer_py.compiler import Mode, Part, Step
 from nntrainer_py.data import Dataset, Schema
+from nntrainer_py.data_steps import steps_over
 from nntrainer_py.engine import Engine
 from nntrainer_py.errors import BudgetError, DataError, Error, TrainingError, warn
 from nntrainer_py.memory.process import peak_resident_bytes
 from nntrainer_py.randomness import derive_key
-from nntrainer_py.scoring import evaluate, steps_over
+from nntrainer_py.scoring import evaluate
 from nntrainer_py.training.diagnosis import explain_loss, require_finite_weights
 from nntrainer_py.training.run_files import RunFiles
 from nntrainer_py.training.signals import Hold
@@ -55,6 +56,7 @@ class Trainer:
     last_epoch: int
     on_step: Callable[[Progress], None] | None
     on_epoch: Callable[[Record], None] | None
+    on_caching: Callable[[int, int], None] | None  # how many samples' frozen outputs are cached, and of how many
     _caches: "list[FrozenCache]" = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -124,7 +126,7 @@ class Trainer:
 
     def _data(self, which: int) -> tuple[Dataset, Part]:
         if self._caches:
-            if cached := self._caches[which].dataset(self._settings.batch_size):
+            if cached := self._caches[which].dataset(self._settings.batch_size, self.on_caching):
                 return cached, Part.REST
             self._caches = []
         return self.datasets[which], Part.WHOLE
@@ -143,11 +145,11 @@ class Trainer:
     def _train_on(self) -> None:
         """From the state's position to the end of the epoch, or until a cache has been forgotten."""
         settings, state, smallest = self._settings, self.state, self._smallest_batch
-        key = derive_key(settings.seed, "shuffle", state.epochs + 1) if settings.shuffle else None
+        key = derive_key(settings.seed, "shuffle", state.epochs + 1)
         most_unsaved = settings.checkpoint_steps or inf
         self._reopen_data = False
         data, part = self._data(0)
-        for batch in data.batches(settings.batch_size, key, state.samples):
+        for batch in data.batches(settings.batch_size, key, state.samples, settings.shuffle):
             if batch.size < smallest:
                 continue
             with self.hold:

@@ -163,6 +163,16 @@ def test_built_in_types_stay():
         nn.register_activation("relu", np.abs, np.sign)
 
 
+def test_an_optimizer_that_assigns_nothing_is_refused():
+    @nn.register_optimizer("forgetful")
+    class Forgetful(nn.Optimizer):
+        def update(self, update):
+            ops.subtract(update.weight, update.gradient)
+
+    with pytest.raises(nn.ConfigError, match=r"Forgetful\.update changes no weight"):
+        gain_model("numpy", optimizer="forgetful")
+
+
 def test_a_decorator_without_a_name_shows_its_use():
     with pytest.raises(nn.ConfigError, match=r'@register_optimizer\("my_type"\)'):
         nn.register_optimizer(type("Mine", (nn.Optimizer,), {}))

@@ -18,17 +18,12 @@ PIPELINE = """
     errors text files randomness weights_file
     config data templates
     program ops layers optimizers graph
-    tuning passes memory backends budget frozen_part compiler
+    tuning passes memory backends budget frozen_part compiler data_steps
     store onnx_io planner engine formats training scoring trainer reports
     model extend federated verification c_export cli
 """
-# Each of these waits inside a function for the one case that needs it.
-UPWARD = {
-    ("config/backbones.py", "onnx_io"),  # an ONNX backbone becomes sections of the config
-    ("passes/tune.py", "backends"),  # a GPU brings its own tuners
-}
-# The cache of frozen features plans its steps as scoring does, and scoring explains a bad loss as training does.
-UPWARD |= {("training/cache.py", "scoring")}
+# An ONNX backbone becomes sections of the config. The import waits inside a function, as `onnx` is an extra.
+UPWARD = {("config/backbones.py", "onnx_io")}
 
 CONFIG = "--set --plugin"
 ENGINE = f"""{CONFIG} --backend --threads --batch-size --seed --budget --swap-dir

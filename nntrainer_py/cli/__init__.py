@@ -1,4 +1,6 @@
-"""The command `nntrainer-py`. Each of its commands is a module with `declare(parser)` and `run(args)`."""
+"""The command `nntrainer-py`. Each of its commands is a module with `declare(parser)` and `run(args)`,
+which may return an exit status.
+"""
 
 import io
 import os
@@ -31,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _unwinding_on_sigterm():
-            _run(sys.argv[1:] if argv is None else argv)
+            status = _run(sys.argv[1:] if argv is None else argv)
         print(end="", flush=True)
     except KeyboardInterrupt:
         tell("interrupted")
@@ -52,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         _abandon_output()
         tell(f"error: {error.filename or 'cannot write the output'}: {error.strerror or error}")
         return _MISTAKE
-    return 0
+    return status
 
 
 @contextmanager
@@ -82,7 +84,7 @@ def _import_numpy(argv: Sequence[str]) -> None:
         del os.environ["OPENBLAS_NUM_THREADS"]
 
 
-def _run(argv: Sequence[str]) -> None:
+def _run(argv: Sequence[str]) -> int:
     # Imported here, so that Ctrl-C in the time that this takes is told like any other.
     _import_numpy(argv)
     from nntrainer_py.cli import plugins
@@ -91,11 +93,11 @@ def _run(argv: Sequence[str]) -> None:
     try:
         args = parse(argv)
     except SystemExit:  # after --help or --version
-        return
+        return 0
     with warnings.catch_warnings(), plugins.imported(args.plugin):
         warnings.simplefilter("default", Notice)
         warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")
-        args.run(args)
+        return args.run(args) or 0
 
 
 def _abandon_output() -> None:

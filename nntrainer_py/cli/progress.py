@@ -39,6 +39,17 @@ class ProgressDisplay:
         else:
             terminal.tell("  ".join(_fields(progress, rate)))
 
+    def caching(self, done: int, total: int) -> None:
+        """Filling the cache of frozen outputs may take longer than all the epochs after it."""
+        if (now := self._clock()) < self._due:
+            return
+        self._due = now + self._interval
+        line = f"caching frozen outputs  {done:,}/{total:,}"
+        if self._interactive:
+            terminal.write(terminal.ERASE_LINE + line[: terminal.columns(2) - 1])
+        else:
+            terminal.tell(line)
+
     def end_epoch(self) -> None:
         self._samples += self._latest.samples if self._latest else 0
         if self._interactive:

@@ -72,6 +72,7 @@ def run(args: Namespace) -> None:
             options.print_json(record)
 
     started = monotonic()
+    model._on_caching = display.caching
     model.fit(resume=args.resume, on_step=display.step, on_epoch=on_epoch)
     state = model._run
     if state.best and state.epochs < settings.epochs:

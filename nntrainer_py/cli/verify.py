@@ -24,7 +24,7 @@ def declare(parser: ArgumentParser) -> None:
     options.add_engine(parser)
 
 
-def run(args: Namespace) -> None:
+def run(args: Namespace) -> int:
     from nntrainer_py.verification import verify
 
     spec = read_config(args)
@@ -36,8 +36,7 @@ def run(args: Namespace) -> None:
         options.print_json(result)
     else:
         print(_describe(result), flush=True)
-    if not result["same"]:
-        raise SystemExit(_DIFFERENT)
+    return 0 if result["same"] else _DIFFERENT
 
 
 def _count(text: str) -> int:

@@ -17,13 +17,14 @@ class Dataset(ABC):
     size: int | None  # None for a generator
     class_names: tuple[str, ...] | None
     has_labels: bool
+    indexed: tuple[bool, ...]  # for each label, whether it comes as class indices
     deterministic: bool  # whether each sample is the same in every epoch
     working_bytes = 0  # what reading one sample may take, where that is more than a piece
     sample_names: Sequence[str] | None = None  # in the unshuffled order, where each sample is a file
 
     @abstractmethod
-    def batches(self, batch_size: int, shuffle_key: int | None = None, start: int = 0) -> Iterator[Batch]:
-        """One epoch, less its first `start` samples. The order depends on the key, not the batch size."""
+    def batches(self, batch_size: int, key: int | None = None, start: int = 0, shuffle: bool = True) -> Iterator[Batch]:
+        """One epoch, less its first `start` samples. The key draws the order and the augmentations, if there is one."""
 
     @abstractmethod
     def split(self, fraction: float, key: int) -> "tuple[Dataset, Dataset]":
@@ -53,17 +54,17 @@ class StoredDataset(Dataset):
         self._columns = columns
         self._schema = schema
         self._subset = subset
-        self._indexed = tuple(label.indexed for label in labels)
+        self.indexed = tuple(label.indexed for label in labels)
 
-    def batches(self, batch_size: int, shuffle_key: int | None = None, start: int = 0) -> Iterator[Batch]:
-        columns = self._columns_for(shuffle_key)
+    def batches(self, batch_size: int, key: int | None = None, start: int = 0, shuffle: bool = True) -> Iterator[Batch]:
+        columns = self._columns_for(key)
         block = batch_size * (BLOCK // batch_size or 1)
         for first in range(start, self.size, block):
-            rows = self._rows(first, min(first + block, self.size), shuffle_key)
+            rows = self._rows(first, min(first + block, self.size), key if shuffle else None)
             for at in range(0, len(rows), batch_size):
-                yield Batch([(columns, rows[at : at + batch_size])], self._indexed)
+                yield Batch([(columns, rows[at : at + batch_size])], self.indexed)
 
-    def _columns_for(self, shuffle_key: int | None) -> list[Column]:
+    def _columns_for(self, key: int | None) -> list[Column]:
         return self._columns
 
     def _rows(self, start: int, stop: int, shuffle_key: int | None) -> Rows:

@@ -26,7 +26,7 @@ _SET_NAMES = {"train", "training", "val", "valid", "validation", "test", "testin
 
 
 class PictureDataset(StoredDataset):
-    """Pictures vary only under a shuffle key, which scoring and prediction never give."""
+    """Pictures vary only under an epoch's key, which scoring and prediction never give."""
 
     def __init__(
         self,
@@ -42,11 +42,11 @@ class PictureDataset(StoredDataset):
         self.sample_names = pictures.paths if subset is None else None
         self._pictures = pictures
 
-    def _columns_for(self, shuffle_key: int | None) -> list[Column]:
-        if shuffle_key is None or self.deterministic:
+    def _columns_for(self, key: int | None) -> list[Column]:
+        if key is None or self.deterministic:
             return self._columns
         plain, *labels = self._columns
-        return [Column(self._pictures.varied(shuffle_key), plain.field, plain.place), *labels]
+        return [Column(self._pictures.varied(key), plain.field, plain.place), *labels]
 
     def _part(self, subset: Array, held_out: bool) -> Dataset:
         return PictureDataset(self._pictures, self._columns, self._schema, not (self.deterministic or held_out), subset)

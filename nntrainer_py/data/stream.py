@@ -32,8 +32,8 @@ class StreamedDataset(Dataset):
         head = list(islice(items, 1))
         if not head:
             raise DataError("the generator yields no samples")
-        self._indexed = self._label_forms(self._columns(head[0], 0))
-        self.has_labels = bool(self._indexed)
+        self.indexed = self._label_forms(self._columns(head[0], 0))
+        self.has_labels = bool(self.indexed)
         self._begun: Iterator[object] | None = chain(iter(head), items)
 
     def _restart(self) -> Iterator[object]:
@@ -54,14 +54,14 @@ class StreamedDataset(Dataset):
     def _label_forms(self, columns: list[Column]) -> tuple[bool, ...]:
         return tuple(label.indexed for label in columns[len(self._schema.inputs) :])
 
-    def batches(self, batch_size: int, shuffle_key: int | None = None, start: int = 0) -> Iterator[Batch]:
+    def batches(self, batch_size: int, key: int | None = None, start: int = 0, shuffle: bool = True) -> Iterator[Batch]:
         """A batch may point into the generator's own arrays, so write it before asking for the next."""
         items, self._begun = self._begun or self._restart(), None
         parts: list[Part] = []
         room, seen = batch_size, 0
         for item in items:
             columns = self._columns(item, seen)
-            if self._label_forms(columns) != self._indexed:
+            if self._label_forms(columns) != self.indexed:
                 raise DataError(
                     f"from sample {seen} on, the generator's labels change their form; "
                     "give class indices throughout, or one-hot rows throughout"
@@ -72,7 +72,7 @@ class StreamedDataset(Dataset):
             rows = range(max(start - seen, 0), count)
             seen += count
             while len(rows) >= room:
-                yield Batch([*parts, (columns, rows[:room])], self._indexed)
+                yield Batch([*parts, (columns, rows[:room])], self.indexed)
                 parts, rows, room = [], rows[room:], batch_size
             if rows:
                 parts.append(([_copied(column, rows) for column in columns], range(len(rows))))
@@ -80,7 +80,7 @@ class StreamedDataset(Dataset):
         if not seen:
             raise DataError("the generator yields no samples; each epoch needs a new one")
         if parts:
-            yield Batch(parts, self._indexed)
+            yield Batch(parts, self.indexed)
 
     def split(self, fraction: float, key: int) -> tuple[Dataset, Dataset]:
         raise DataError("a generator cannot be split for validation; pass validation data of its own")

@@ -116,7 +116,8 @@ def _loss_for(node: Node, settings: ModelSettings) -> tuple[dict[str, str], bool
     if loss == "cross":
         raise settings.error(
             f"loss = cross needs each output to end in a softmax or sigmoid activation, but '{node.origin}' "
-            "does not; add one, or choose cross_softmax or cross_sigmoid",
+            "does not; add one, or choose cross_softmax or cross_sigmoid. If it should be no output, name it in "
+            "the input_layers of the layer or backbone that reads it",
             "loss",
         )
     known = ["cross", "none", *(name for name, kind in LAYERS.items() if kind.takes_label)]

@@ -46,7 +46,12 @@ def emit_updates(m: Manager, optimizer: Optimizer) -> None:
             if optimizer.decouples_decay and weight not in factors:
                 decay = 0.0
             clipped = ops.multiply(full, factors[weight]) if weight in factors else full
-            optimizer.update(Update(weight, clipped, l2 + decay, rate))
+            update = Update(weight, clipped, l2 + decay, rate)
+            before = update.weight.value.storage
+            optimizer.update(update)
+            if update.weight.value.storage is before:
+                rule = type(optimizer).__name__
+                raise optimizer.error(f"{rule}.update changes no weight; end it with update.assign(update.weight, ...)")
         m.scope = Scope()
         m.emit(TICK, y=m.overwrite(m.state.clock), clock=m.state.clock)
 

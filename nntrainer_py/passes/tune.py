@@ -14,9 +14,6 @@ def tune(program: Program, target: Target) -> Program:
 def tune_call(call: Call, target: Target) -> Call:
     if "scratch" not in call.kernel.outputs:
         return call
-    tuners = TUNERS
-    if target.on_device:
-        from nntrainer_py.backends.cuda.tuning import TUNERS as tuners
-    arguments, floats = tuners[call.kernel](call, target)
+    arguments, floats = (target.tuners or TUNERS)[call.kernel](call, target)
     scratch = new_tensor(f"{call.layer}:scratch", (floats,), Purpose.SCRATCH, call.layer) if floats else None
     return call.changed(**arguments, scratch=scratch)

@@ -1,7 +1,7 @@
 """Calls and programs: what the passes rewrite and the backends replay."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import lru_cache
@@ -113,6 +113,11 @@ class Target:
     float_bytes: int = 4
     planned_scratch: bool = True  # whether kernels take their working memory from the arena
     on_device: bool = False
+    # For kernels other than the native ones; see `tuning`.
+    tuners: "Mapping[Kernel, Tuner] | None" = field(default=None, compare=False)
 
     def nbytes(self, storage: Storage) -> int:
         return storage.size * (8 if storage.integer else self.float_bytes)
+
+
+Tuner = Callable[[Call, Target], tuple[dict[str, Any], int]]  # gives a call's settings, and its scratch in floats

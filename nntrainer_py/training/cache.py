@@ -5,7 +5,7 @@ in the data's own order, so a run that resumes computes the same bytes again.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from math import prod
 
@@ -18,9 +18,9 @@ from nntrainer_py.data.column import Column
 from nntrainer_py.data.dataset import StoredDataset
 from nntrainer_py.data.samples import FileSamples
 from nntrainer_py.data.storage import File, is_in_ram
+from nntrainer_py.data_steps import steps_over
 from nntrainer_py.engine import Engine
 from nntrainer_py.errors import DataError, Place, warn
-from nntrainer_py.scoring import label_forms, steps_over
 from nntrainer_py.store import pieces
 
 # Slow flash reads about 100 MB/s beside a processor of 10 GFLOP/s.
@@ -39,7 +39,7 @@ class FrozenCache:
         borders = tuple(Field(each.node.origin, each.shape, is_mask=True) for each in part.border)
         self._schema = Schema(borders, labels)
         self._shapes = [field.shape for field in borders]
-        self._shapes += [label.stored_shape(form) for label, form in zip(labels, label_forms(source), strict=True)]
+        self._shapes += [label.stored_shape(form) for label, form in zip(labels, source.indexed, strict=True)]
         self._starts = [0]  # each field has a block of its own
         for shape in self._shapes:
             self._starts.append(self._starts[-1] + self._count * prod(shape) * self._dtype.itemsize)
@@ -57,9 +57,9 @@ class FrozenCache:
         """The frozen weights have been replaced."""
         self._filled = None
 
-    def dataset(self, batch_size: int) -> Dataset | None:
+    def dataset(self, batch_size: int, report: Callable[[int, int], None] | None) -> Dataset | None:
         """None if an output is not finite, which the whole model must meet to tell where that began."""
-        if self._filled is None and self._fill(batch_size):
+        if self._filled is None and self._fill(batch_size, report):
             fields = (*self._schema.inputs, *self._schema.labels)
             columns = [
                 Column(FileSamples(self._file, start, self._count, shape, self._dtype), field, self._place)
@@ -68,8 +68,8 @@ class FrozenCache:
             self._filled = StoredDataset(columns, self._schema)
         return self._filled
 
-    def _fill(self, batch_size: int) -> bool:
-        ends = self._starts[:-1]
+    def _fill(self, batch_size: int, report: Callable[[int, int], None] | None) -> bool:
+        ends, done = self._starts[:-1], 0
         for batch in self._source.batches(batch_size):
             step = Step(Mode.EVALUATE, batch.size, batch.indexed, part=Part.FROZEN)
             for field, values in enumerate(self._engine.run(step, batch.write).values()):
@@ -78,6 +78,9 @@ class FrozenCache:
                         return False
                     self._write(np.ascontiguousarray(piece).data.cast("B"), ends[field])
                     ends[field] += piece.nbytes
+            done += batch.size
+            if report:
+                report(done, self._count)
         return True
 
     def _write(self, data: memoryview, offset: int) -> None:

@@ -4,16 +4,13 @@ The choices depend on shapes and on the number of threads, never on the instruct
 widest vectors. A kernel lays its scratch out itself, and refuses to run if it was given too little.
 """
 
-from collections.abc import Callable
-
 from nntrainer_py.program import kernels
-from nntrainer_py.program.program import Call, Target
-from nntrainer_py.tuning.blocks import Tuning
+from nntrainer_py.program.program import Tuner
 from nntrainer_py.tuning.convolution import tune_convolution
 from nntrainer_py.tuning.products import tune_attention, tune_matmul, tune_recurrence
 from nntrainer_py.tuning.reductions import tune_reduction
 
-TUNERS: dict[kernels.Kernel, Callable[[Call, Target], Tuning]] = {
+TUNERS: dict[kernels.Kernel, Tuner] = {
     kernels.SUMS: tune_reduction,
     kernels.MOMENTS: tune_reduction,
     kernels.MATMUL: tune_matmul,

@@ -37,6 +37,11 @@ def test_a_pipe_gets_a_plain_line_every_ten_seconds(capsys):
     ]
 
 
+def test_filling_the_cache_is_shown(command):
+    result = command("train model.ini --set hidden.trainable=false --set model.cache_frozen=true")
+    assert result.err.splitlines() == ["caching frozen outputs  8/30"]
+
+
 @pytest.mark.parametrize("no_color", ["", "1"])
 def test_a_terminal_is_redrawn_ten_times_a_second(capsys, monkeypatch, no_color):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)

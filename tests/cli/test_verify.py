@@ -88,9 +88,8 @@ def test_an_error_of_two_percent_is_traced_to_its_layer(break_plans, backend, ph
 
 def test_a_difference_ends_with_status_1(break_plans, capsys):
     break_plans(scaled("hidden", Phase.FORWARD))
-    with pytest.raises(SystemExit) as ended:
-        main(["verify", "model.ini", "--backend", "numpy"])
-    assert ended.value.code == 1 and "first at the layer hidden" in capsys.readouterr().out
+    assert main(["verify", "model.ini", "--backend", "numpy"]) == 1
+    assert "first at the layer hidden" in capsys.readouterr().out
 
 
 def test_a_gradient_that_is_all_rounding_is_no_difference(backend):

@@ -10,6 +10,7 @@ from nntrainer_py.backends import open_backend
 from nntrainer_py.backends.cuda import tuning
 from nntrainer_py.backends.cuda.bind import BINDERS
 from nntrainer_py.backends.cuda.products import Product
+from nntrainer_py.backends.cuda.tuning import TUNERS
 from nntrainer_py.backends.numpy import NumpyBackend
 from nntrainer_py.errors import BackendError
 from nntrainer_py.memory.plan import Plan
@@ -104,7 +105,7 @@ def test_scratch_is_bounded_whatever_the_batch(batch):
         (kernels.ATTENTION_BACKWARD, dict.fromkeys(("dq", "dk", "dv", "dy", "q", "k", "v"), heads)),
         (kernels.RECURRENT, {"gates": gates, "w": tensor(256, 1024), "cell": "lstm"}),
     ):
-        scratch = tune_call(Call(kernel, "", Phase.FORWARD, operands), Target(on_device=True)).outputs.get("scratch")
+        scratch = tune_call(Call(kernel, "", Phase.FORWARD, operands), Target(tuners=TUNERS)).outputs.get("scratch")
         assert scratch is None or scratch.size <= 2**20
 
 

@@ -118,7 +118,7 @@ def test_labels_are_required_unless_optional(schema):
 def test_large_shuffled_samples_go_straight_into_the_buffer():
     schema = Schema((Field("in", (3, 100, 300)),), ())
     x = np.arange(4 * 90_000, dtype=np.float32).reshape(4, 3, 100, 300)
-    (batch,) = open_dataset(x, schema, labels_optional=True).batches(4, shuffle_key=1)
+    (batch,) = open_dataset(x, schema, labels_optional=True).batches(4, key=1)
     channels_last = np.empty((4, 100, 300, 3), np.float32).transpose(0, 3, 1, 2)
     tracemalloc.start()
     batch.write([channels_last])

@@ -200,7 +200,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path, schema, read_all):
         file.truncate(24 * 10**8)  # sparse
     tracemalloc.start()
     data = open_dataset(tmp_path / "set.dat", schema)
-    read_all([next(data.batches(64, shuffle_key=1))], schema)
+    read_all([next(data.batches(64, key=1))], schema)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert data.size == 10**8

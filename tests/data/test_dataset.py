@@ -30,11 +30,11 @@ def test_a_short_last_batch_counts():
 @pytest.mark.parametrize("size", [1, 2, 97, BLOCK, BLOCK + 1, 100**2, 100**2 + 1])
 def test_an_epoch_is_a_permutation_that_resumes_at_any_batch_size(order, size):
     data = counting(size)
-    epoch = order(data.batches(300, shuffle_key=7))
+    epoch = order(data.batches(300, key=7))
     assert sorted(epoch) == list(range(size))
-    assert order(data.batches(5000, shuffle_key=7, start=size // 3)) == epoch[size // 3 :]
-    assert size < 3 or order(data.batches(300, shuffle_key=8)) != epoch
-    assert not list(data.batches(4, shuffle_key=7, start=size))
+    assert order(data.batches(5000, key=7, start=size // 3)) == epoch[size // 3 :]
+    assert size < 3 or order(data.batches(300, key=8)) != epoch
+    assert not list(data.batches(4, key=7, start=size))
 
 
 @pytest.mark.parametrize("size", [1000, 60000])
@@ -52,7 +52,7 @@ def test_a_split_is_a_seeded_partition_in_file_order(order, size, fraction, held
     kept, taken = order(rest.batches(500)), order(held_out.batches(500))
     assert (rest.size, held_out.size) == (size - held, held)
     assert sorted(kept + taken) == list(range(size))
-    assert sorted(order(rest.batches(500, shuffle_key=2))) == kept
+    assert sorted(order(rest.batches(500, key=2))) == kept
     assert order(counting(size).split(fraction, key=1)[1].batches(500)) == taken
     assert size < 10 or order(counting(size).split(fraction, key=2)[1].batches(500)) != taken
 

@@ -52,6 +52,13 @@ def test_augmented_pictures_are_not_cached():
         nn.load("model.ini", overrides="model.cache_frozen=true").fit()
 
 
+def test_pictures_that_are_not_shuffled_are_still_augmented():
+    def loss(*overrides):
+        return nn.load("model.ini", overrides=["model.shuffle=false", *overrides]).fit()[-1]["loss"]
+
+    assert loss() == loss() != pytest.approx(loss("train_set.random_flip="), rel=1e-5)
+
+
 def test_augmented_pictures_resume_to_the_same_bytes(interrupt):
     nn.load("model.ini", overrides="model.save_path=whole.bin").fit()
     interrupt(nn.load("model.ini"), 4)

@@ -7,6 +7,7 @@ from nntrainer_py.backends.cuda.arena import DeviceArena
 from nntrainer_py.backends.cuda.device import Device
 from nntrainer_py.backends.cuda.flights import Flights
 from nntrainer_py.backends.cuda.replay import Replay
+from nntrainer_py.backends.cuda.tuning import TUNERS
 from nntrainer_py.memory.plan import Plan
 from nntrainer_py.program.program import Target
 from nntrainer_py.program.tensor import Tensor
@@ -17,7 +18,7 @@ class CudaBackend(Backend):
 
     def __init__(self, allows_tf32: bool = False) -> None:
         self.name = "cuda-tf32" if allows_tf32 else "cuda"
-        self.target = Target(on_device=True)
+        self.target = Target(on_device=True, tuners=TUNERS)
         self._device = Device(allows_tf32)
         self.arena = DeviceArena(self._device)
         self._flights = Flights(self._device)

@@ -4,13 +4,11 @@ The choices depend on shapes alone, never on the GPU, so a plan is the same ever
 beyond a fixed bound.
 """
 
-from collections.abc import Callable
-
 from nntrainer_py.backends.cuda.axes import ceil_div
 from nntrainer_py.backends.cuda.products import products_of
 from nntrainer_py.backends.cuda.source import THREADS
 from nntrainer_py.program import kernels
-from nntrainer_py.program.program import Call, Target
+from nntrainer_py.program.program import Call, Target, Tuner
 from nntrainer_py.tuning.blocks import Tuning
 
 _BUSY_THREADS = 1 << 16  # a launch with fewer than these leaves much of a GPU idle
@@ -64,7 +62,7 @@ def tune_attention(call: Call, target: Target) -> Tuning:
     return Tuning({"block_rows": samples * heads * queries}, samples * heads * (queries * per_row + per_head))
 
 
-TUNERS: dict[kernels.Kernel, Callable[[Call, Target], Tuning]] = {
+TUNERS: dict[kernels.Kernel, Tuner] = {
     kernels.SUMS: tune_reduction,
     kernels.MOMENTS: tune_reduction,
     kernels.MATMUL: tune_product,
