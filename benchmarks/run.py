@@ -3,7 +3,7 @@
     python benchmarks/run.py                  the ten models
     python benchmarks/run.py cliffs budgets   other parts; `all` runs every one
 
-It needs torch and matplotlib. Run nothing else meanwhile.
+It needs torch and matplotlib, and `overheads` Debian's dataset-fashion-mnist. Run nothing else meanwhile.
 """
 
 import argparse
@@ -16,6 +16,7 @@ import tempfile
 import charts
 import other_models
 from contest import Contender, Result, compete, figure, model_path, ours, pytorch, table
+from overheads import measure as measure_overheads
 
 from nntrainer_py.config import write_spec
 
@@ -153,8 +154,12 @@ def budgets(args: argparse.Namespace) -> str:
     return table(["Model", "Setting", "Peak MiB", "Time relative to no budget"], rows)
 
 
+def overheads(args: argparse.Namespace) -> str:
+    return table(["What", "Measured"], measure_overheads(args.threads))
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (models, products, cliffs, threads, budgets)}
+    parts = {part.__name__: part for part in (models, products, cliffs, threads, budgets, overheads)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="|".join([*parts, "all"]))
     parser.add_argument("--models", nargs="+", default=MODELS, choices=MODELS, metavar="NAME")

@@ -82,11 +82,11 @@ class NetworkGraph:
             layer, owner, limit = node.layer, self._owners[node], self.settings.clip_grad_by_norm
             trainable = layer.trainable and owner.layer.trainable
             m.scope = Scope(node.name, owner.name, trainable, layer.clip_grad_by_norm if limit is None else limit)
-            if node.inputs:
-                inputs = _gather_inputs(node, values)
-            else:
-                inputs = fed[node] = [m.input(shape) for shape in layer.input_shape or ()]
             try:
+                if node.inputs:
+                    inputs = _gather_inputs(node, values)
+                else:
+                    inputs = fed[node] = [m.input(shape) for shape in layer.input_shape or ()]
                 values[node] = _forward(node, m, inputs)
             except ShapeError as error:
                 sources = ", ".join(f"'{edge.node.origin}'" for edge in node.inputs)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from math import prod
 from typing import Any, NamedTuple
 
-from nntrainer_py.errors import suggestion
+from nntrainer_py.errors import ConfigError, suggestion
 from nntrainer_py.program.initializers import INITIALIZERS, Initializer, named_initializer
 from nntrainer_py.program.kernels import EPILOGUE_INPUTS, FILL, POINTWISE, Kernel
 from nntrainer_py.program.program import Call, Phase
@@ -26,7 +26,7 @@ from nntrainer_py.randomness import derive_key
 MAX_ELEMENTS = 2**40
 
 
-class ShapeError(ValueError):
+class ShapeError(ConfigError):
     """Operands that do not fit together. The graph adds the layer and its place in the config."""
 
 

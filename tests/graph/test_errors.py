@@ -99,6 +99,11 @@ def test_message_names_the_line(tmp_path):
         nn.load(path, backend="numpy")
 
 
+def test_an_input_that_is_too_large_only_as_a_batch():
+    with pytest.raises(nn.ConfigError, match=r"\[huge\].*1 to 2\*\*40 values"):
+        nn.load(spec_of(layer("input", "huge", input_shape="2147483647:29:12"), loss="mse"))
+
+
 def test_conv1d_keeps_its_bias():
     with pytest.warns(nn.Notice, match="keeps its bias"):
         model = build(spec_of(ROW, layer("conv1d", "it", filters=1, kernel_size=1, disable_bias=True)))

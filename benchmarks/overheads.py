@@ -1,0 +1,131 @@
+"""What surrounds the steps: starting, planning and reading data, and the same steps without Python."""
+
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+
+import numpy as np
+from contest import HERE, model_path
+
+import nntrainer_py as nn
+from nntrainer_py.reports.random_batch import RandomBatch
+from nntrainer_py.reports.steps import usual_steps
+
+CONFIGS = os.path.join(os.path.dirname(HERE), "configs")
+_UNTIL_THE_FIRST_STEP = """
+import os, sys
+from nntrainer_py import cli
+cli._import_numpy([])
+from nntrainer_py.cli.progress import ProgressDisplay
+ProgressDisplay.step = lambda *_: os._exit(0)
+cli.main(sys.argv[1:])
+"""
+
+
+def seconds_of(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def bare_step(model: nn.Model) -> Callable[[], object]:
+    engine = model._engine
+    step = usual_steps(engine.compiler, model.batch_size)[0]
+    batch = RandomBatch(engine.compiler, step, seed=0)
+    engine.run(step, batch.write)
+    return lambda: engine.run(step, batch.write)
+
+
+def first_step_seconds() -> float:
+    """From the start of the process to the end of the digits' first step."""
+    command = [sys.executable, "-c", _UNTIL_THE_FIRST_STEP, "train", os.path.join(CONFIGS, "digits.ini")]
+    return statistics.median(seconds_of(lambda: subprocess.run(command, check=True)) for _ in range(5))
+
+
+def planning_seconds(source: str | nn.ModelSpec) -> float:
+    """Reading the model, and planning its training step."""
+
+    def plan() -> None:
+        model = nn.load(source)
+        model._engine.plan(usual_steps(model._engine.compiler, model.batch_size)[0])
+
+    return statistics.median(seconds_of(plan) for _ in range(3))
+
+
+def residual_stack(blocks: int) -> nn.ModelSpec:
+    """Three layers a block."""
+    spec = nn.ModelSpec(loss="mse", batch_size=8, optimizer="adam")
+    x = spec.add("input", input_shape=(16, 8, 8))
+    for _ in range(blocks):
+        spec.add("conv2d", filters=16, kernel_size=3, padding="same")
+        x = spec.add("addition", input_layers=[x, spec.add("batch_normalization", activation="relu")])
+    return spec
+
+
+def epoch_over_bare_steps(threads: int) -> float:
+    """A `fit` of Fashion-MNIST, with its unpacking and without validation. Bare steps take turns with it."""
+    path = os.path.join(CONFIGS, "fashion_mnist.ini")
+    model, step, bare = nn.load(path, threads=threads), bare_step(nn.load(path, threads=threads)), []
+
+    def take_turn(progress) -> None:
+        if progress.samples // model.batch_size % 50 == 0:
+            bare.extend(seconds_of(step) for _ in range(25))
+
+    data = model._spec.data["train_set"]
+    total = seconds_of(lambda: model.fit(data, epochs=1, on_step=take_turn))
+    return (total - sum(bare)) / (statistics.mean(bare) * 60_000 / model.batch_size)
+
+
+def write_samples(path: str, model: nn.Model, count: int) -> None:
+    """Raw records of random inputs, and of labels that name the first class."""
+    inputs, labels = (int(np.prod(ports[0].shape)) for ports in (model._graph.inputs, model._graph.labels))
+    records = np.random.default_rng(0).random((count, inputs + labels), np.float32)
+    records[:, inputs:] = np.arange(labels) == 0
+    records.tofile(path)
+
+
+def time_for_tenfold_data(threads: int) -> float:
+    model, seconds = nn.load(model_path("mlp"), threads=threads), {10_000: [], 100_000: []}
+    with tempfile.TemporaryDirectory() as folder:
+        for count in seconds:
+            write_samples(f"{folder}/{count}.dat", model, count)
+        for count in [*seconds] * 5:
+            seconds[count].append(seconds_of(lambda path=f"{folder}/{count}.dat": model.fit(path, epochs=1)))
+    few, many = map(statistics.median, seconds.values())
+    return many / few
+
+
+def exported_speed(name: str, threads: int) -> float:
+    """The C trainer's over `fit`'s, on the same file, in turns of about half a second."""
+    model, ratios = nn.load(model_path(name), threads=threads), []
+    steps = max(1, int(0.5 / seconds_of(bare_step(model))))
+    with tempfile.TemporaryDirectory() as folder:
+        write_samples(data := f"{folder}/samples.dat", model, steps * model.batch_size)
+        export = ["export", model_path(name), "--c", f"{folder}/c", "--threads", str(threads)]
+        for command in ([sys.executable, "-m", "nntrainer_py", *export], ["make", f"-j{threads}", "-C", f"{folder}/c"]):
+            subprocess.run(command, check=True, capture_output=True)
+        for _ in range(7):
+            in_python = seconds_of(lambda: model.fit(data, epochs=1)) / steps
+            time.sleep(0.05)  # for its threads to stop spinning
+            text = subprocess.check_output([f"{folder}/c/train", "--train-data", data, "--epochs", "1"], text=True)
+            ratios.append(1e3 * in_python / float(re.findall(r"([\d.]+) ms per step", text)[0]))
+    return statistics.median(ratios)
+
+
+def measure(threads: int) -> list[list[str]]:
+    few, many = (planning_seconds(residual_stack(blocks)) for blocks in (20, 200))
+    rows = [
+        ["`train configs/digits.ini`, until its first step has ended", f"{first_step_seconds():.2f} s"],
+        ["Reading and planning `resnet18`", f"{planning_seconds(model_path('resnet18')):.2f} s"],
+        ["Planning 600 layers, over 60", f"{many / few:.1f}"],
+        ["An epoch of Fashion-MNIST, over its bare steps", f"{epoch_over_bare_steps(threads):.2f}"],
+        ["An epoch of 100,000 samples, over 10,000", f"{time_for_tenfold_data(threads):.1f}"],
+    ]
+    for name in ("mlp", "lenet5", "lstm", "transformer"):
+        rows.append([f"Speed of `{name}` exported as C, over Python's", f"{exported_speed(name, threads):.2f}"])
+    return rows
