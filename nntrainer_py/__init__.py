@@ -19,13 +19,13 @@ __version__ = "0.1.0"
 __all__ = [
     "BackendError", "BudgetError", "ConfigError", "DataError", "Error", "Key", "Layer", "Loss", "Model", "ModelSpec",
     "Notice", "Optimizer", "TrainingError", "WeightsError",
-    "extend", "load", "ops", "register_activation", "register_layer", "register_optimizer",
+    "extend", "load", "ops", "register_activation", "register_layer", "register_optimizer", "write_spec",
 ]  # fmt: skip
 
 # The other names are imported at their first use, so that the command line has a say before numpy is loaded.
 if TYPE_CHECKING:
     from nntrainer_py import extend, ops
-    from nntrainer_py.config import ModelSpec
+    from nntrainer_py.config import ModelSpec, write_spec
     from nntrainer_py.config.keys import Key
     from nntrainer_py.extend import register_layer, register_optimizer
     from nntrainer_py.layers import Layer
@@ -45,6 +45,7 @@ else:
         "register_activation": "layers.activation",
         "register_layer": "extend",
         "register_optimizer": "extend",
+        "write_spec": "config",
     }
 
     def __getattr__(name: str) -> object:

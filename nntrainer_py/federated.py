@@ -59,7 +59,8 @@ class Client(NumPyClient):  # type: ignore[misc, unused-ignore]
     def evaluate(self, parameters: Sequence[Array], config: Mapping[str, Any]) -> tuple[float, int, Scalars]:
         _set(self._model, self._names, parameters)
         scores = self._model.evaluate(self._valid)
-        return float(scores["loss"]), int(scores["samples"]), {"accuracy": float(scores["accuracy"])}
+        metrics: Scalars = {} if scores["accuracy"] is None else {"accuracy": float(scores["accuracy"])}
+        return float(scores["loss"]), int(scores["samples"]), metrics
 
 
 def _shared(model: Model) -> dict[str, Array]:

@@ -14,7 +14,7 @@ from nntrainer_py.backends.base import Array, Backend
 from nntrainer_py.compiler import Compiler, Mode, Step
 from nntrainer_py.config import ModelSpec, apply_overrides, read_spec
 from nntrainer_py.config.settings import ModelSettings
-from nntrainer_py.config.spec import Value
+from nntrainer_py.config.spec import Section, Value
 from nntrainer_py.data import Dataset, Field, Schema, as_batch, open_dataset
 from nntrainer_py.data.settings import DataSettings
 from nntrainer_py.data.sources import FILE_SOURCES, table_headings
@@ -28,7 +28,7 @@ from nntrainer_py.passes import UNOPTIMIZED, Optimizations
 from nntrainer_py.randomness import derive_key
 from nntrainer_py.scoring import Scores, evaluate, gives_probabilities
 from nntrainer_py.trainer import Progress, Trainer
-from nntrainer_py.training.diagnosis import explain_loss
+from nntrainer_py.training.diagnosis import explain_loss, warn_of_lone_softmax
 from nntrainer_py.training.run_files import RunFiles
 from nntrainer_py.training.signals import holding_signals
 from nntrainer_py.training.state import Record, RunState
@@ -106,6 +106,7 @@ class Model:
         self._trainer: Trainer | None = None  # during `fit`
         self._on_caching: Callable[[int, int], None] | None = None  # see `Trainer.on_caching`
         self._predicted_peak_bytes = 0  # for the last `fit`, before its first step
+        self._has_initial_weights = True
         self._lock = threading.RLock()
         self._take_notes(read_configured_weights(self._engine))
 
@@ -165,6 +166,7 @@ class Model:
                 raise Error("fit cannot be called from one of its own callbacks")
             if not isinstance(resume, bool | np.bool_):
                 raise ConfigError(f"resume is {resume!r}, but must be True or False; save_path says from where")
+            warn_of_lone_softmax(self._graph)
             settings, state = self._settings, self._run
             last_epoch = settings.epochs if epochs is None else _count("epochs", epochs)
             if not resume and not (epochs is None and settings.continue_train):
@@ -196,6 +198,7 @@ class Model:
         """
         with self._exclusive(), ExitStack() as opened:
             self._require_loss()
+            self._warn_if_untrained()
             if data is None:
                 data = self._spec.data.get("test_set") or self._spec.data.get("valid_set")
             dataset = None
@@ -211,6 +214,7 @@ class Model:
     def predict(self, inputs: Any) -> Array | list[Array]:
         """The outputs for any number of samples, without the leading axes of size 1 after the batch."""
         with self._exclusive(), self._open_inputs(inputs) as dataset:
+            self._warn_if_untrained()
             batches = list(self._predictions(dataset))
         if not batches:
             raise DataError("the data has no samples")
@@ -228,11 +232,12 @@ class Model:
         """Read a `.bin` or a `.safetensors`. The optimizer starts afresh, unless the config says `continue_train`."""
         with self._exclusive():
             self._take_notes(read_weights(os.fspath(path), self._engine, self._settings.continue_train))
+            self._has_initial_weights = False
 
     def save_weights(self, path: Path, *, optimizer_state: bool = True, trainable_only: bool = False) -> None:
         """Write a `.bin` or a `.safetensors`, atomically. Only the latter can hold just what trains."""
         with self._exclusive():
-            notes = Notes(self._run.epochs, self.class_names)
+            notes = Notes(self._run.epochs, self.class_names, self._schema.headings)
             write_weights(os.fspath(path), self._engine, notes, optimizer_state, trainable_only)
 
     def get_weights(self, *, trainable_only: bool = False) -> dict[str, Array]:
@@ -264,6 +269,7 @@ class Model:
             for name, array in arrays.items():
                 with self._engine.store.writing(known[name].tensor) as target:
                     target[...] = array.reshape(target.shape)
+            self._has_initial_weights = False
             if self._trainer and not all(known[name].trainable for name in arrays):
                 self._trainer.weights_were_replaced()
 
@@ -272,16 +278,28 @@ class Model:
         from nntrainer_py.reports.memory import MemoryReport
 
         with self._exclusive():
+            self._engine.planner.leave_free(max([0, *map(self._working_bytes, self._spec.data.values())]))
             return MemoryReport(self._engine, self.batch_size)
+
+    def _working_bytes(self, data: Section) -> int:
+        """Only pictures take more to read than small pieces."""
+        if not os.path.isdir(DataSettings(data).path):
+            return 0
+        with self._open_inputs(data) as pictures:
+            return pictures.working_bytes
 
     def _take_notes(self, notes: Notes) -> None:
         if self._trainer:  # a callback brings other weights, and the run goes on counting
             self._trainer.weights_were_replaced()
         else:
             self._run = RunState(notes.epochs)
-        self._schema = replace(
-            self._schema, class_names=self._settings.classes or notes.class_names or self.class_names
-        )
+        class_names = self._settings.classes or notes.class_names or self.class_names
+        self._schema = replace(self._schema, class_names=class_names, headings=notes.headings or self._schema.headings)
+
+    def _warn_if_untrained(self) -> None:
+        saved = self._settings.save_path
+        if self._has_initial_weights and saved and os.path.exists(saved):
+            warn(f"the model still has its initial weights; load_weights({saved!r}) gives it the trained ones")
 
     @contextmanager
     def _exclusive(self) -> Iterator[None]:
@@ -322,18 +340,22 @@ class Model:
         self._require_loss()
         if not self._compiler.trains:
             raise self._settings.error("the model has no optimizer, so it cannot train; add an [Optimizer] section")
+        self._has_initial_weights = False
 
     def _open_inputs(self, inputs: Any) -> Dataset:
         return self._open(inputs, labels_optional=True)
 
     def _open(self, data: Any, labels_optional: bool = False, trains: bool = False) -> Dataset:
-        """A table's columns are matched to those of the config's training table, or else of the first trained on."""
-        if isinstance(data, FILE_SOURCES) and not self._schema.headings:
-            headings = table_headings(self._spec.data.get("train_set"), self._schema)
-            if trains and not headings:
-                headings = table_headings(data, self._schema)
-            self._schema = replace(self._schema, headings=headings)
+        """A table's columns are matched to those that the weights were trained on, or else to the config's."""
+        if isinstance(data, FILE_SOURCES):
+            if not self._schema.headings:
+                self._take_headings(self._spec.data.get("train_set"))
+            if trains:
+                self._take_headings(data)
         return open_dataset(data, self._schema, labels_optional)
+
+    def _take_headings(self, data: Any) -> None:
+        self._schema = replace(self._schema, headings=table_headings(data, self._schema) or self._schema.headings)
 
     def _training_data(self, train: Any, valid: Any, opened: ExitStack) -> tuple[Dataset, Dataset | None]:
         if train is None:

@@ -198,7 +198,9 @@ class Planner:
             arena_bytes = max(arena_bytes, plan.arena_bytes + kept * len(plan.program.calls))
         foreseen = outside + calls * self.ledger.bytes_per_call
         measured = self.outside_bytes([smallest, *self.plans.values()])
-        return self.ledger.refusal(what, max(foreseen, measured) + int(shares * calls * kept) + arena_bytes, outside)
+        needed = max(foreseen, measured) + int(shares * calls * kept) + arena_bytes
+        holds_onnx = any(node.layer.section.initial for node in self._compiler.graph.nodes)
+        return self.ledger.refusal(what, needed, outside, holds_onnx)
 
     def _drop(self, steps: list[Step]) -> None:
         for step in steps:

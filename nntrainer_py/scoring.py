@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from math import isfinite
+from typing import Any
 
 import numpy as np
 
@@ -13,25 +14,31 @@ from nntrainer_py.errors import DataError
 from nntrainer_py.graph import NetworkGraph
 from nntrainer_py.training.diagnosis import explain_loss
 
-Scores = dict[str, float]
+Scores = dict[str, Any]
 
 
 def evaluate(
     engine: Engine, data: Dataset, batch_size: int, label: Field, part: Part = Part.WHOLE, strict: bool = False
 ) -> Scores:
-    """The mean loss over all samples, and the accuracy on the first label. If `strict`, the loss must be finite."""
+    """The mean loss over all samples, and the accuracy on the first label. If `strict`, the loss must be finite.
+
+    A model that predicts a number has no accuracy.
+    """
+    may_be_number = label.shape == (1, 1, 1) and not gives_probabilities(engine.compiler.graph)
+    is_number = False
     loss, right, judged, samples = 0.0, 0, 0, 0
     for batch in data.batches(batch_size):
         step = Step(Mode.EVALUATE, batch.size, batch.indexed, part=part)
         results = engine.run(step, batch.write)
         hits = _hits(results, label, batch.indexed[0])
+        is_number |= may_be_number and bool(((results["label"] != 0) & (results["label"] != 1)).any())
         loss += results["loss"].item() * batch.size
         if strict and not isfinite(loss):
             raise explain_loss(engine, step, batch.write)
         right, judged, samples = right + int(hits.sum()), judged + hits.size, samples + batch.size
     if not samples:
         raise DataError("the data has no samples")
-    return {"loss": loss / samples, "accuracy": right / max(judged, 1), "samples": samples}
+    return {"loss": loss / samples, "accuracy": None if is_number else right / max(judged, 1), "samples": samples}
 
 
 def gives_probabilities(graph: NetworkGraph) -> bool:

@@ -38,7 +38,7 @@ FLAGS = {
     "memory": f"{ENGINE} --all --html --json",
     "bench": f"{ENGINE} --seconds --weights --profile --trace --json",
     "verify": f"{ENGINE} --data --weights --steps --json",
-    "convert": CONFIG,
+    "convert": f"{CONFIG} --data",
     "export": f"{ENGINE} --c --onnx --weights",
 }
 JSON_KEYS = {
@@ -78,7 +78,7 @@ def test_imports_run_one_way():
 def test_the_public_names():
     names = """BackendError BudgetError ConfigError DataError Error Notice TrainingError WeightsError
         Key Layer Loss Model ModelSpec Optimizer extend load ops
-        register_activation register_layer register_optimizer"""
+        register_activation register_layer register_optimizer write_spec"""
     assert sorted(nn.__all__) == sorted(names.split())
     assert all(hasattr(nn, name) for name in nn.__all__)
 

@@ -5,7 +5,6 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download
 
 import nntrainer_py as nn
-from nntrainer_py.config import write_spec
 
 PUBLISHED_MODEL = "timm/resnet18.a1_in1k"
 
@@ -13,7 +12,7 @@ PUBLISHED_MODEL = "timm/resnet18.a1_in1k"
 def write_backbone(folder: Path) -> None:
     """Download the weights, and write the `resnet18.ini` that names them."""
     folder.mkdir(parents=True, exist_ok=True)
-    write_spec(_describe(hf_hub_download(PUBLISHED_MODEL, "model.safetensors")), folder / "resnet18.ini")
+    nn.write_spec(_describe(hf_hub_download(PUBLISHED_MODEL, "model.safetensors")), folder / "resnet18.ini")
 
 
 def _describe(weights: str) -> nn.ModelSpec:

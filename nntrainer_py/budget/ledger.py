@@ -65,17 +65,23 @@ class Ledger:
             room = available_bytes() + backend.arena.touched_bytes() - self.working_bytes - ALLOWANCE_BYTES
         return room - promised
 
-    def refusal(self, what: str, needed: int, outside: int) -> BudgetError:
+    def refusal(self, what: str, needed: int, outside: int, holds_onnx: bool) -> BudgetError:
         """`needed` is for the whole process. `outside` is what `outside_arena` gave before any planning."""
         least = self.least_budget(max(needed, self.budget or 0), self._swaps)
-        limit = (
-            f"a budget of {self.budget / MIB:,.4g} MiB"
-            if self.budget
-            else f"the {self.limit() / MIB:,.0f} MiB that are available"
-        )
+        if not self.budget:
+            limit = f"the {self.limit() / MIB:,.0f} MiB that are available"
+        elif self.budget < MIB:
+            limit = f"a budget of {self.budget:,} bytes (a unit, as in 64MiB, may be missing)"
+        else:
+            limit = f"a budget of {self.budget / MIB:,.4g} MiB"
         remedies = "lower the batch size or freeze layers"
-        if not self._swaps and not self._backend.target.on_device:
+        swapping_pays = needed - outside > 2 * SWAP_ALLOWANCE_BYTES
+        if swapping_pays and not self._swaps and not self._backend.target.on_device:
             remedies = f"allow swapping with --swap-dir, {remedies}"
+        if holds_onnx:
+            remedies = (
+                f"`convert` the model first, which spares it ONNX's libraries and a copy of the weights; {remedies}"
+            )
         return BudgetError(
             f"{what} does not fit in {limit}. The smallest budget that would do is {least}MiB, of which the "
             f"process takes {outside / MIB:.0f} MiB before any tensor. To need less, {remedies}",

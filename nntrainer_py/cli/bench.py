@@ -13,8 +13,8 @@ from nntrainer_py.reports.tables import counted, size
 
 HELP = "time a model's steps on random data"
 EXAMPLE = """\
-nntrainer-py bench configs/digits.ini --threads 1
-nntrainer-py bench configs/digits.ini --profile --trace step.json"""
+nntrainer-py bench demo/digits.ini --threads 1
+nntrainer-py bench demo/digits.ini --profile --trace step.json"""
 
 
 def declare(parser: ArgumentParser) -> None:

@@ -4,38 +4,63 @@ import os
 from argparse import ArgumentParser, Namespace
 
 from nntrainer_py.cli import options
-from nntrainer_py.cli.loading import read_config, refuse_to_overwrite
+from nntrainer_py.cli.loading import number_classes_as_in_training, read_config, refuse_to_overwrite
 from nntrainer_py.cli.terminal import tell
 from nntrainer_py.config import ModelSpec, split_paths, write_spec
-from nntrainer_py.config.document import form_of
+from nntrainer_py.config.document import extension_of, form_of
 from nntrainer_py.config.paths import absolute
 from nntrainer_py.config.spec import Value
-from nntrainer_py.errors import Error, Place
+from nntrainer_py.errors import DataError, Error, Place
 from nntrainer_py.formats.named_weights import write_pretrained
 from nntrainer_py.graph import NetworkGraph
 from nntrainer_py.model import load
+from nntrainer_py.reports.tables import counted
 
-HELP = "write a model as an INI or YAML config, with the weights of ONNX files beside it as safetensors"
+HELP = "write a model as an INI or YAML config, with ONNX weights as safetensors; or its data as a raw .dat"
 EXAMPLE = """\
 nntrainer-py convert model.ini model.yaml
 nntrainer-py convert model.yaml larger.ini --set hidden.unit=256
-nntrainer-py convert model.onnx model.ini --set backbone.input_shape=128"""
+nntrainer-py convert model.onnx model.ini --set backbone.input_shape=128
+nntrainer-py convert model.ini train.dat --data mine.csv"""
 
 
 def declare(parser: ArgumentParser) -> None:
     parser.usage = "%(prog)s MODEL OUTPUT [options]"
     options.add_config(parser)
-    parser.add_argument("output", metavar="OUTPUT", help="its extension chooses the form: .ini, .yaml or .yml")
+    parser.add_argument("output", metavar="OUTPUT", help="its extension chooses the form: .ini, .yaml, .yml or .dat")
+    parser.add_argument("--data", metavar="FILE", help="the samples for a .dat (default: the config's [train_set])")
 
 
 def run(args: Namespace) -> None:
+    if extension_of(args.output) == ".dat":
+        _convert_data(args)
+        return
     form_of(args.output)
+    if args.data is not None:
+        raise Error("this is for writing a .dat", Place("--data"))
     spec = read_config(args)
+    if extension_of(args.model) == ".onnx":
+        spec.model.set_default("pretrained", "true")
     graph = load(spec, backend="numpy")._graph  # a mistake is best told at its line in the original
     refuse_to_overwrite(args.output, args, spec)
     if any(layer.initial for layer in spec.layers):
         _move_weights_out(spec, graph, absolute(os.path.splitext(args.output)[0] + ".safetensors"))
     write_spec(spec, args.output)
+
+
+def _convert_data(args: Namespace) -> None:
+    from nntrainer_py.cli.raw_samples import write_raw
+
+    spec = read_config(args)
+    if (source := spec.data.get("train_set" if args.data is None else "test_set")) is None:
+        raise DataError("there is no data to convert; give --data, or add a [train_set] to the config")
+    refuse_to_overwrite(args.output, args, spec)
+    model = load(spec, backend="numpy")
+    model._require_loss()
+    number_classes_as_in_training(model, spec)
+    with model._open(source) as data:
+        write_raw(args.output, data, model._schema, model.batch_size)
+    tell(f"wrote {counted(data.size or 0, 'sample')} to {args.output}")
 
 
 def _move_weights_out(spec: ModelSpec, graph: NetworkGraph, path: str) -> None:

@@ -10,7 +10,7 @@ from nntrainer_py.scoring import Scores
 
 HELP = "score trained weights on labelled data"
 EXAMPLE = """\
-nntrainer-py eval configs/digits.ini
+nntrainer-py eval demo/digits.ini
 nntrainer-py eval model.ini --weights mine.bin --data test.csv --json"""
 
 
@@ -32,5 +32,5 @@ def run(args: Namespace) -> None:
 
 
 def describe_scores(scores: Scores, model: Model) -> str:
-    accuracy = f"  accuracy {scores['accuracy']:.2%}" if model._classifies else ""
+    accuracy = f"  accuracy {scores['accuracy']:.2%}" if model._classifies and scores["accuracy"] is not None else ""
     return f"loss {scores['loss']:#.4g}{accuracy}  on {counted(int(scores['samples']), 'sample')}"

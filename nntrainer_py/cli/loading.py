@@ -64,12 +64,16 @@ def open_trained_model(args: Namespace, spec: ModelSpec) -> Model:
     elif model._graph.saved_weights() and not _is_pretrained(model, spec):
         missing = f"{saved} does not exist" if saved else "the config has no save_path"
         warn(f"the weights are untrained, since {missing}; give --weights")
-    # For weights that came without names. If the training data is absent, the classes are only numbered.
+    number_classes_as_in_training(model, spec)
+    return model
+
+
+def number_classes_as_in_training(model: Model, spec: ModelSpec) -> None:
+    """For weights that came without names. If the training data is absent, the classes are only numbered."""
     training = spec.data.get("train_set")
     if training and any(extension_of(path) in _MAY_NAME_CLASSES for path in data_files(training)):
         with suppress(DataError):
             model._adopt_class_names(training)
-    return model
 
 
 def data_files(section: Section) -> list[str]:
@@ -80,7 +84,8 @@ def data_files(section: Section) -> list[str]:
 
 def refuse_to_overwrite(output: str, args: Namespace, spec: ModelSpec) -> None:
     """An output must not replace the config, its data, or anything else that the command reads."""
-    inputs = [args.model, *args.plugin, *(path for section in spec.data.values() for path in data_files(section))]
+    inputs = [args.model, *args.plugin, *spec.backbone_files]
+    inputs += [path for section in spec.data.values() for path in data_files(section)]
     if os.path.isfile(output) and any(os.path.isfile(path) and os.path.samefile(output, path) for path in inputs):
         raise Error("this is one of the command's inputs; write to another file", Place(output))
 

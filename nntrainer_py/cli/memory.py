@@ -10,8 +10,8 @@ from nntrainer_py.files import atomic_write, check_writable
 
 HELP = "show the memory that training will take, without allocating it"
 EXAMPLE = """\
-nntrainer-py memory configs/digits.ini
-nntrainer-py memory configs/digits.ini --batch-size 256 --no-in-place --json
+nntrainer-py memory demo/digits.ini
+nntrainer-py memory demo/digits.ini --batch-size 256 --no-in-place --json
 nntrainer-py memory model.ini --budget 128MiB --html memory.html"""
 
 

@@ -24,9 +24,11 @@ COMMANDS = {
 
 _DESCRIPTION = "Train neural networks on small devices, in memory that is planned beforehand."
 _EXAMPLE = """\
-nntrainer-py memory configs/digits.ini
-nntrainer-py train configs/digits.ini
+nntrainer-py init digits demo
+nntrainer-py memory demo/digits.ini
+nntrainer-py train demo/digits.ini
 nntrainer-py train --help"""
+_MEANT = {"--data": "--train-data"} | dict.fromkeys(("--lr", "--learning-rate"), "--set optimizer.learning_rate=RATE")
 
 
 class _Parser(ArgumentParser):
@@ -62,7 +64,10 @@ def parse(argv: Sequence[str]) -> Namespace:
     args, unknown = parser.parse_known_args(argv or ["--help"])
     if unknown and unknown[0].startswith("-"):
         flag = unknown[0].partition("=")[0]
-        raise Error(f"unknown option '{flag}'{suggestion(flag, args.parser._option_string_actions)}")
+        known = args.parser._option_string_actions
+        meant = _MEANT.get(flag, "")
+        hint = f"; did you mean '{meant}'?" if meant.partition(" ")[0] in known else suggestion(flag, known)
+        raise Error(f"unknown option '{flag}'{hint}")
     if unknown:
         args.parser.error(f"unexpected argument '{unknown[0]}'")
     return args

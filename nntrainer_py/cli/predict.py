@@ -11,7 +11,7 @@ from nntrainer_py.files import atomic_write
 
 HELP = "write a model's outputs for each sample"
 EXAMPLE = """\
-nntrainer-py predict configs/digits.ini --data configs/data/digits.csv
+nntrainer-py predict demo/digits.ini --data demo/data/digits.csv
 nntrainer-py predict model.ini --weights mine.bin --data new.npy --output scores.npy"""
 
 

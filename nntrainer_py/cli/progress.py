@@ -24,6 +24,10 @@ class ProgressDisplay:
         self._samples = 0  # since then, not counting `_latest`'s epoch
         self._latest: Progress | None = None
 
+    @property
+    def has_begun(self) -> bool:
+        return self._latest is not None
+
     def step(self, progress: Progress) -> None:
         self._latest = progress
         if (now := self._clock()) < self._due:

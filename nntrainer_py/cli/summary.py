@@ -8,8 +8,8 @@ from nntrainer_py.model import load
 
 HELP = "list a model's layers, shapes and weights"
 EXAMPLE = """\
-nntrainer-py summary configs/digits.ini
-nntrainer-py summary configs/digits.ini --set conv1.trainable=false --json"""
+nntrainer-py summary demo/digits.ini
+nntrainer-py summary demo/digits.ini --set conv1.trainable=false --json"""
 
 
 def declare(parser: ArgumentParser) -> None:

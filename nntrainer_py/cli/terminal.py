@@ -13,6 +13,8 @@ def is_interactive() -> bool:
 
 
 def columns(descriptor: int) -> int:
+    if (given := os.environ.get("COLUMNS", "")).isdecimal() and len(given) < 6 and int(given) >= 20:
+        return int(given)
     try:
         return os.get_terminal_size(descriptor).columns or 80
     except OSError:

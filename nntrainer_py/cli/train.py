@@ -2,6 +2,7 @@
 
 import os
 from argparse import ArgumentParser, Namespace
+from math import prod
 from time import monotonic
 
 from nntrainer_py.cli import options
@@ -9,16 +10,19 @@ from nntrainer_py.cli.evaluate import describe_scores
 from nntrainer_py.cli.loading import data_files, open_model, read_config, refuse_to_overwrite
 from nntrainer_py.cli.progress import ProgressDisplay, duration
 from nntrainer_py.cli.terminal import tell
+from nntrainer_py.config import ModelSpec
+from nntrainer_py.data.classes import shortened
 from nntrainer_py.errors import DataError, Place, warn
 from nntrainer_py.memory.process import peak_resident_bytes
 from nntrainer_py.model import Model
 from nntrainer_py.reports.tables import counted, size
+from nntrainer_py.trainer import Progress
 from nntrainer_py.training.run_files import checkpoint_paths, metrics_paths
 from nntrainer_py.training.state import Record
 
 HELP = "train a model, validate it and save its weights"
 EXAMPLE = """\
-nntrainer-py train configs/digits.ini
+nntrainer-py train demo/digits.ini
 nntrainer-py train model.ini --train-data mine.csv --epochs 5 --save mine.bin
 nntrainer-py train model.ini --save mine.bin --resume --checkpoint-seconds 60"""
 
@@ -64,6 +68,11 @@ def run(args: Namespace) -> None:
         else:
             print(line, flush=True)
 
+    def on_step(progress: Progress) -> None:
+        if not display.has_begun:
+            show(_opening(model, spec, progress))
+        display.step(progress)
+
     def on_epoch(record: Record) -> None:
         display.end_epoch()
         trained.append(record["epoch"])
@@ -73,12 +82,17 @@ def run(args: Namespace) -> None:
 
     started = monotonic()
     model._on_caching = display.caching
-    model.fit(resume=args.resume, on_step=display.step, on_epoch=on_epoch)
+    try:
+        model.fit(resume=args.resume, on_step=on_step, on_epoch=on_epoch)
+    except BaseException as cause:
+        if not isinstance(cause, Exception) and display.has_begun and checkpoint_paths(settings):
+            tell("the same command with --resume goes on from here")
+        raise
     state = model._run
     if state.best and state.epochs < settings.epochs:
         show(f"stopped early, since epoch {state.best['epoch']} was not bettered in {state.epochs_since_best} more")
     elif not trained:
-        warn(f"these weights have had their {counted(settings.epochs, 'epoch')}; raise --epochs to go on")
+        warn(f"these weights have had {counted(state.epochs, 'epoch')}; raise --epochs to go on")
     if not trained:
         return
     elapsed = duration(monotonic() - started)
@@ -92,9 +106,23 @@ def run(args: Namespace) -> None:
     show(f"peak memory: {size(model._predicted_peak_bytes)} predicted, {size(peak_resident_bytes())} measured")
 
 
+def _opening(model: Model, spec: ModelSpec, first: Progress) -> str:
+    """What was guessed or found by default, so that a wrong guess shows."""
+    weights = model._graph.saved_weights()
+    trained, total = sum(w.tensor.size for w in weights if w.trainable), sum(w.tensor.size for w in weights)
+    path = data_files(spec.data["train_set"])[0]
+    line = f"training {trained:,} of {total:,} weights on {first.total:,} samples of {path}"
+    if len(headings := model._schema.headings) == 1 + sum(prod(field.shape) for field in model._schema.inputs):
+        line += f", to predict the column {shortened(headings[-1])}"
+    if first.epoch > 1 or first.samples > model.batch_size:
+        line += f", going on in epoch {first.epoch}"
+    return line
+
+
 def _epoch_line(record: Record, last_epoch: int, model: Model) -> str:
     line = f"epoch {record['epoch']:{len(str(last_epoch))}}/{last_epoch}  loss {record['loss']:<#9.4g}"
     if record["valid_loss"] is not None:
         line += f"  valid loss {record['valid_loss']:<#9.4g}"
-        line += f"  valid accuracy {record['valid_accuracy']:.2%}" if model._classifies else ""
+    if record["valid_accuracy"] is not None and model._classifies:
+        line += f"  valid accuracy {record['valid_accuracy']:.2%}"
     return line.rstrip()

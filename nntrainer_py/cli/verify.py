@@ -9,7 +9,7 @@ from nntrainer_py.reports.tables import counted, size
 
 HELP = "check that the memory plan computes the same as no plan"
 EXAMPLE = """\
-nntrainer-py verify configs/digits.ini
+nntrainer-py verify demo/digits.ini
 nntrainer-py verify model.ini --budget 128MiB --data train.csv --weights mine.bin --steps 5"""
 
 _DIFFERENT = 1

@@ -29,6 +29,17 @@ def adapt(
     return layers
 
 
+def default_as_onnx(
+    section: Section, layers: list[Section], above: Section | None, taken: set[str], characters: Allowance
+) -> None:
+    """So that a converted ONNX file can stand in for the original."""
+    section.set_default("trainable", "false")
+    inputs = {layer.name for layer in layers if layer.word("type") == "input"}
+    avoid_names(layers, taken & inputs, characters)  # the other layers find their weights by name
+    if above and len(inputs) == 1:
+        section.set_default("input_layers", above.name)
+
+
 def onnx_layers(section: Section, path: str, above: Section | None) -> list[Section]:
     """The layers of an ONNX file, as the backbone's `section` wants them."""
     from nntrainer_py.onnx_io.importing import import_layers

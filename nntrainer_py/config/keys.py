@@ -75,6 +75,15 @@ class Configurable:
         return ConfigError(f"[{self.section.name}] {message}", self.place(key))
 
 
+# What other frameworks call a type, where that is too unlike our name to be guessed.
+_ELSEWHERE = {
+    **dict.fromkeys(("dense", "linear", "fc"), "fully_connected"),
+    **dict.fromkeys(("batchnorm", "batchnorm1d", "batchnorm2d", "bn"), "batch_normalization"),
+    **dict.fromkeys(("relu", "sigmoid", "softmax"), "activation"),
+    "layernorm": "layer_normalization",
+}
+
+
 def lookup_type(section: Section, types: Mapping[str, T], what: str, default: str | None = None) -> T:
     """The entry of `types` that the section's `type` key names."""
     value = section.values.get("type")
@@ -82,7 +91,8 @@ def lookup_type(section: Section, types: Mapping[str, T], what: str, default: st
     if name is None:
         raise ConfigError(f"[{section.name}] the key 'type' is missing", section.place)
     if name not in types:
-        message = f"[{section.name}] unknown {what} type '{name}'{suggestion(name, types)}"
+        meant = _ELSEWHERE.get(name, name)
+        message = f"[{section.name}] unknown {what} type '{name}'{suggestion(meant, types)}"
         raise ConfigError(message, value.place if value else section.place)
     return types[name]
 

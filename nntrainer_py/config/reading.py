@@ -9,6 +9,7 @@ from nntrainer_py.config.dialects import settle_2020_model, settle_dialect, sett
 from nntrainer_py.config.document import Document, extension_of, form_of, read_text
 from nntrainer_py.config.hints import settle_hints, settle_model_hints
 from nntrainer_py.config.ini import parse_ini
+from nntrainer_py.config.keys import BOOLEAN
 from nntrainer_py.config.limits import (
     MAX_BACKBONE_DEPTH,
     MAX_BACKBONES,
@@ -17,9 +18,10 @@ from nntrainer_py.config.limits import (
     Allowance,
 )
 from nntrainer_py.config.overrides import override_document, override_spec, parse_overrides
-from nntrainer_py.config.paths import Bases, find, find_all, folder_of
+from nntrainer_py.config.paths import Bases, find, find_all, folder_of, split_paths
 from nntrainer_py.config.spec import ModelSpec, Section, Value, resolve_paths
 from nntrainer_py.config.spelling import DATA_SECTIONS
+from nntrainer_py.config.values import take
 from nntrainer_py.errors import ConfigError, Place, suggestion
 
 
@@ -94,6 +96,7 @@ class _Reader:
         self._backbones = Allowance(MAX_BACKBONES, "backbones")
         self._open_files: list[str] = []
         self._weights: list[Value] = []  # the files that backbones start from
+        self._files: list[str] = []  # of all backbones
         self._names: set[str] = set()  # of all layers in backbones
         self._ordered_inputs: list[Section] = []  # of backbones, each in its own order
 
@@ -101,6 +104,7 @@ class _Reader:
         """A backbone's weights are read before the model's own, and its inputs keep their order."""
         values = spec.model.values
         spec.cut_layers = frozenset(self._names - {layer.name for layer in spec.layers})
+        spec.backbone_files = (*self._files, *(path for each in self._weights for path in split_paths(each.text)))
         if self._weights:
             files = [*self._weights, *filter(None, [values.get("weights")])]
             values["weights"] = Value(",".join(each.text for each in files), files[-1].place)
@@ -135,11 +139,15 @@ class _Reader:
                 continue
             first = opens_model and not layers
             path = find(section.values["backbone"].text, folders)
+            above = layers[-1] if layers else None
+            taken = {each.name for each in (*layers, *document.layers)}
+            self._files.append(path)
             if extension_of(path) == ".onnx":
-                taken = {each.name for each in (*layers, *document.layers)}
-                layers += self._onnx_backbone(section, path, layers[-1] if layers else None, taken)
+                layers += self._onnx_backbone(section, path, above, taken)
             else:
-                inner = self._config_backbone(path, section.values["backbone"], from_2020, folders, first)
+                inner, pretrained = self._config_backbone(path, section.values["backbone"], from_2020, folders, first)
+                if pretrained:
+                    backbones.default_as_onnx(section, inner, above, taken, self._characters)
                 layers += backbones.adapt(section, inner, from_2020, first, self._characters)
             if section.name:
                 last_layers[section.name] = layers[-1]
@@ -163,7 +171,8 @@ class _Reader:
 
     def _config_backbone(
         self, path: str, name: Value, from_2020: bool, folders: tuple[str, ...], opens_model: bool
-    ) -> list[Section]:
+    ) -> tuple[list[Section], bool]:
+        """Its layers, and whether it calls itself `pretrained`."""
         place = name.place
         if extension_of(path) == ".tflite":
             raise ConfigError(
@@ -194,7 +203,7 @@ class _Reader:
         if order := settings.get("input_layers"):
             by_name = {layer.name: layer for layer in layers}
             self._ordered_inputs += [by_name[name] for name in order.text.split(",") if name in by_name]
-        return layers
+        return layers, "model" in document.settings and bool(take(document.settings["model"], "pretrained", BOOLEAN))
 
 
 def _require_type(layer: Section) -> None:

@@ -55,6 +55,9 @@ class ModelSettings(Configurable):
         choice("last", "first"), "At which of its layers a `.bin` holds a shared weight that trains.", "last"
     )
     weights = Key(Kind("a list of files", lambda text: tuple(split_paths(text))), "Weights to start from.", None)
+    pretrained = Key(
+        BOOLEAN, "As a backbone it acts like an ONNX file: it is frozen, and reads the layer above.", "false"
+    )
     memory_budget = Key(SIZE, "A limit on the peak resident memory of the whole process.", None)
     swap_dir = Key(PATH, "A folder on storage for the tensors that memory has no room for.", None)
     swap = Key(BOOLEAN, "Whether to swap when memory is short: by default, if there is a `swap_dir`.", None)

@@ -63,6 +63,7 @@ class ModelSpec:
     layers: list[Section]  # in file order
     path: str | None  # the file it came from; does not count in equality
     cut_layers: frozenset[str]  # those that its backbones were cut short of; likewise
+    backbone_files: tuple[str, ...]  # with those of their weights
 
     def __init__(
         self,
@@ -86,6 +87,7 @@ class ModelSpec:
         self.layers = []
         self.path = None
         self.cut_layers = frozenset()
+        self.backbone_files = ()
         for key in OPTIMIZER_KEYS:
             if key in self.model.values:
                 self.optimizer = self.optimizer or Section("optimizer", {}, place)
@@ -119,7 +121,7 @@ class ModelSpec:
         twin.schedule = self.schedule and self.schedule.copy()
         twin.data = {name: section.copy() for name, section in self.data.items()}
         twin.layers = [layer.copy() for layer in self.layers]
-        twin.path, twin.cut_layers = self.path, self.cut_layers
+        twin.path, twin.cut_layers, twin.backbone_files = self.path, self.cut_layers, self.backbone_files
         return twin
 
     def __eq__(self, other: object) -> bool:

@@ -148,7 +148,12 @@ def _by_class(root: str, paths: list[str]) -> dict[str, list[str]]:
 def _labels(classes: dict[str, list[str]], request: Request, place: Place) -> Column:
     field = request.labels[0]
     if len(request.labels) > 1 or not takes_names(field) or field.is_indexed(()) is None:
-        raise DataError("folders give each picture one class, so the model must have one output, of classes", place)
+        shapes = " and ".join(":".join(map(str, label.shape)) for label in request.labels)
+        raise DataError(
+            f"folders give each picture one class, so the model must have one output, of classes, and not {shapes}; "
+            "pool or flatten before its last dense layer",
+            place,
+        )
     names = None
     if request.class_names is None and all(_is_index(name, field) for name in classes):
         numbers = [int(name) for name in classes]

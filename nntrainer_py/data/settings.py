@@ -48,7 +48,7 @@ class DataSettings(Configurable):
         "crop",
     )
     center_crop = Key(_SHARE, "Pictures: the share of each side to keep. 0.875 is like 224 out of 256.", "1")
-    max_pixels = Key(COUNT, "Pictures: the most pixels that decoding one may hold.", "4194304")
+    max_pixels = Key(COUNT, "Pictures: the most pixels that decoding one may hold.", "67108864")
     random_flip = Key(
         choice("none", "horizontal", "vertical", "horizontal_and_vertical"),
         "Pictures, in training: mirror half of them in each of these directions.",

@@ -5,9 +5,17 @@ from nntrainer_py.engine import Engine
 from nntrainer_py.errors import Place, WeightsError
 from nntrainer_py.formats.named_weights import Loaded, read_safetensors, warn_of_missing, write_safetensors
 from nntrainer_py.formats.nntrainer_bin import read_bin, write_bin
-from nntrainer_py.formats.notes import Notes, read_names_beside, write_names_beside
+from nntrainer_py.formats.notes import Notes, read_beside, write_beside
 
-__all__ = ["Notes", "read_configured_weights", "read_weights", "write_weights"]
+__all__ = ["Notes", "check_weights_name", "read_configured_weights", "read_weights", "write_weights"]
+
+_FROM_PYTORCH = "save PyTorch's with safetensors.torch.save_file"
+_OTHER_FORMATS = {
+    ".pt": _FROM_PYTORCH,
+    ".pth": _FROM_PYTORCH,
+    ".ckpt": f"--resume reads our checkpoints, and {_FROM_PYTORCH}",
+    ".onnx": "ONNX is read as a backbone, and written by `export --onnx`",
+}
 
 
 def read_configured_weights(engine: Engine) -> Notes:
@@ -15,7 +23,7 @@ def read_configured_weights(engine: Engine) -> Notes:
 
     A weight that trains may be new, as a head's or an adapter's is. One that is frozen should be in some file.
     """
-    graph, class_names = engine.compiler.graph, None
+    graph, notes = engine.compiler.graph, Notes()
     files = [_read(path, engine, resume=False, lazily=True) for path in graph.settings.weights or ()]
     if files:
         # A layer that trains may have weights that do not, and one with LoRA has only frozen ones besides.
@@ -25,8 +33,8 @@ def read_configured_weights(engine: Engine) -> Notes:
         missing = [weight for weight in lacking if not weight.trainable and weight.layer not in new]
         warn_of_missing(missing, graph.settings.place("weights"))
     for file in files:
-        class_names = file.notes.class_names or class_names
-    return Notes(0, class_names)
+        notes = Notes(0, file.notes.class_names or notes.class_names, file.notes.headings or notes.headings)
+    return notes
 
 
 def read_weights(path: str, engine: Engine, resume: bool) -> Notes:
@@ -38,18 +46,23 @@ def read_weights(path: str, engine: Engine, resume: bool) -> Notes:
 def _read(path: str, engine: Engine, resume: bool, lazily: bool) -> Loaded:
     if extension_of(path) == ".safetensors":
         return read_safetensors(path, engine, resume, lazily)
-    if extension_of(path) in (".pt", ".pth", ".ckpt", ".onnx"):
-        advice = "give an ONNX file as a backbone, and save PyTorch's weights with safetensors.torch.save_file"
-        raise WeightsError(f"weights come from a .safetensors or a .bin; {advice}", Place(path))
-    names = read_names_beside(path)
-    return Loaded(Notes(read_bin(path, engine, resume, lazily), names), [], set(engine.compiler.graph.saved_weights()))
+    check_weights_name(path)
+    notes = read_beside(path)._replace(epochs=read_bin(path, engine, resume, lazily))
+    return Loaded(notes, [], set(engine.compiler.graph.saved_weights()))
+
+
+def check_weights_name(path: str) -> None:
+    """Any other name means a `.bin`, but these promise another format."""
+    if advice := _OTHER_FORMATS.get(extension_of(path)):
+        raise WeightsError(f"weights are a .safetensors or a .bin; {advice}", Place(path))
 
 
 def write_weights(path: str, engine: Engine, notes: Notes, optimizer_state: bool, trainable_only: bool) -> None:
     if extension_of(path) == ".safetensors":
         write_safetensors(path, engine, notes, optimizer_state, trainable_only)
         return
+    check_weights_name(path)
     if trainable_only:
         raise WeightsError("a .bin has no names, so it holds all weights; write a .safetensors", Place(path))
     write_bin(path, engine, notes.epochs, optimizer_state)
-    write_names_beside(path, None if engine.compiler.graph.settings.classes else notes.class_names)
+    write_beside(path, notes._replace(class_names=None) if engine.compiler.graph.settings.classes else notes)

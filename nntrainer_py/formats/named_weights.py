@@ -12,7 +12,7 @@ import numpy as np
 from nntrainer_py.backends.base import Array
 from nntrainer_py.engine import Engine
 from nntrainer_py.errors import Place, WeightsError, warn
-from nntrainer_py.formats.notes import Notes, parse_class_names
+from nntrainer_py.formats.notes import Notes, from_metadata
 from nntrainer_py.formats.safetensors import FLOAT_TYPES, Entry, is_finite, read_header, read_into, write_tensors
 from nntrainer_py.formats.torch_names import Source, torch_sources
 from nntrainer_py.graph import NetworkGraph
@@ -66,8 +66,7 @@ def write_safetensors(path: str, engine: Engine, notes: Notes, optimizer_state: 
         tensors |= {f"{weight.full_name}:{name}": slot for weight in weights for name, slot in weight.slots.items()}
     metadata = {_HOLDS: "trained" if trainable_only else "all", "epochs": str(notes.epochs)}
     metadata["steps"] = str(store.steps_done)
-    if notes.class_names:
-        metadata["classes"] = json.dumps(notes.class_names)
+    metadata |= {key: json.dumps(names) for key, names in notes.lists.items()}
 
     def arrays() -> Iterator[Array]:
         for tensor in tensors.values():
@@ -134,7 +133,12 @@ def _read(file: BinaryIO, engine: Engine, resume: bool, lazily: bool, place: Pla
         if not is_finite(file, entry):
             raise WeightsError(f"the tensor {name} holds values that are not finite", place)
     has_new_head = graph.saved_weights()[-1] not in found and any(weight.trainable for weight in missing)
-    names = None if has_new_head else parse_class_names(metadata.get("classes"), place)
+    notes = from_metadata(metadata, place)._replace(epochs=_counter(metadata, "epochs") if resume else 0)
+    if has_new_head:
+        notes = notes._replace(class_names=None)
+    if adapters := [name for name in unused if ":" in name and "lora_" in name.rpartition(":")[2]]:
+        account = _account({"adapters have no place in the model": adapters})
+        raise WeightsError(f"{account}; give the config the `lora` keys that it was trained with", place)
     if unused and metadata.get(_HOLDS) != "pretrained":  # a backbone is often cut short
         warn(_account({"unused": unused}), place)
 
@@ -159,7 +163,7 @@ def _read(file: BinaryIO, engine: Engine, resume: bool, lazily: bool, place: Pla
         missing = []
     elif metadata.get(_HOLDS) == "trained":
         missing = [weight for weight in missing if weight.trainable]
-    return Loaded(Notes(_counter(metadata, "epochs") if resume else 0, names), missing, found)
+    return Loaded(notes, missing, found)
 
 
 def _counter(metadata: dict[str, str], key: str) -> int:

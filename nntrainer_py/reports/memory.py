@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 from functools import cached_property
+from math import inf
 from typing import Any
 
 from nntrainer_py.engine import Engine
@@ -139,11 +140,14 @@ class MemoryReport:
         ledger, step, usual = self._planner.ledger, self._steps[0], self._unlimited
         per_call = ledger.bytes_per_call + ledger.bytes_per_kept_call  # with a short last batch's plan
         changes = list(changes_to_the_run(self._compiler, step))
+        least_so_far = inf
         for name, swaps in (("budget", False), ("swap", True)):
             if not (swaps and self._compiler.target.on_device):
                 least = outcome(self._compiler.search(step, may_swap=swaps, bytes_per_call=per_call).smallest(), step)
                 mib = ledger.least_budget(self._fixed_bytes + least.calls * per_call + least.arena_bytes, swaps)
-                changes.append((name, f"--budget {mib}MiB" + " --swap-dir DIR" * swaps, least))
+                if mib < least_so_far:  # swapping takes memory of its own
+                    least_so_far = mib
+                    changes.append((name, f"--budget {mib}MiB" + " --swap-dir DIR" * swaps, least))
         return [
             {
                 "name": name,

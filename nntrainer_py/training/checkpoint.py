@@ -231,7 +231,7 @@ def _state(header: dict[str, Any]) -> RunState:
 
 def _record(row: Any) -> Record:
     epoch, loss, valid_loss, valid_accuracy, peak = _typed(row, list)
-    scores = (None, None) if valid_loss is None else (_number(valid_loss), _number(valid_accuracy))
+    scores = [None if score is None else _number(score) for score in (valid_loss, valid_accuracy)]
     return dict(zip(RECORD_KEYS, (_count(epoch), _number(loss), *scores, _count(peak)), strict=True))
 
 

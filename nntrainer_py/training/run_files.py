@@ -14,6 +14,7 @@ from nntrainer_py.config.settings import ModelSettings
 from nntrainer_py.engine import Engine
 from nntrainer_py.errors import Error, WeightsError, warn
 from nntrainer_py.files import check_writable, is_device_or_pipe, reserved
+from nntrainer_py.formats import check_weights_name
 from nntrainer_py.training.state import RunState
 
 if TYPE_CHECKING:
@@ -56,6 +57,7 @@ class RunFiles:
             if getattr(settings, key) and not self._checkpoints:
                 raise settings.error("checkpoints go beside the weights; give --save, or set save_path", key)
         for path in weights:
+            check_weights_name(path)
             opened.enter_context(reserved(path, WeightsError))
         for path in self._metrics:
             opened.enter_context(reserved(path, Error))

@@ -39,4 +39,4 @@ class RunState:
 def _merit(record: Record, classifies: bool) -> tuple[float, float]:
     if record["valid_loss"] is None:
         return 0.0, -record["loss"]
-    return record["valid_accuracy"] if classifies else 0.0, -record["valid_loss"]
+    return (record["valid_accuracy"] or 0.0) if classifies else 0.0, -record["valid_loss"]

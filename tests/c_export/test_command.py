@@ -107,7 +107,9 @@ def test_loaded_weights_go_with_the_project(export, build):
     written.load_weights("out/initial.bin")
     assert_same_weights(written, given, 0)
     np.zeros(5, "<f4").tofile("train.dat")
-    assert "--weights initial.bin" in build(Path("out")).run("--train-data", "train.dat").stderr
+    project = build(Path("out"))
+    assert "--weights initial.bin" in project.run("--train-data", "train.dat").stderr
+    assert "nntrainer-py convert" in project.run("--train-data", "table.CSV", "--weights", "out/initial.bin").stderr
 
 
 @pytest.mark.slow

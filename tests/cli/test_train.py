@@ -17,7 +17,7 @@ def test_json_has_a_line_for_each_epoch_and_nothing_else(command, backend, write
 def test_text_ends_with_predicted_and_measured_peak(command):
     result = command("train model.ini --epochs 2 --set model.validation_split=0.2")
     lines = result.out.splitlines()
-    assert lines[1].startswith("epoch 2/2") and "valid accuracy" in lines[1]
+    assert lines[2].startswith("epoch 2/2") and "valid accuracy" in lines[2]
     assert "not saved" in lines[-2]
     assert "predicted" in lines[-1] and "measured" in lines[-1]
     assert result.err == ""

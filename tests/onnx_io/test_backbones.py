@@ -61,9 +61,16 @@ def test_cutting(folder, file, output):
     assert_close(nn.load(config(folder, f"output = {output}", file, rest="")).predict([X, GAIN]), features(), 1e-5)
 
 
-def test_it_is_frozen_unless_told_otherwise(folder):
-    assert layers_that_train(nn.load(config(folder, ""))) == {"head"}  # its own head takes another name
-    assert len(layers_that_train(nn.load(config(folder, "trainable = true")))) == 5
+@pytest.mark.parametrize(("file", "name"), [("model.onnx", "head"), ("converted.ini", "top")])
+def test_it_is_frozen_unless_told_otherwise(folder, file, name):
+    head = HEAD.replace("head", name)  # an ONNX file's own head takes another name
+    assert layers_that_train(nn.load(config(folder, "", file, head))) == {name}
+    assert len(layers_that_train(nn.load(config(folder, "trainable = true", file, head)))) == 5
+
+
+def test_an_export_does_not_replace_it(folder, capsys):
+    assert main(["export", str(config(folder, "")), "--onnx", str(folder / "model.onnx")]) == 2
+    assert "one of the command's inputs" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("file", ["model.onnx", "converted.ini"])
@@ -138,3 +145,8 @@ def test_the_layer_above_feeds_it_and_open_sizes_are_asked_for(tmp_path):
         nn.load(path)
     x = np.arange(-3.0, 3).reshape(1, 3, 2)
     assert (nn.load(path, overrides=["base.input_shape=3:2"]).predict(x) == np.maximum(-x, 0)).all()
+
+    converted = tmp_path / "converted.ini"
+    assert main(["convert", str(tmp_path / "model.onnx"), str(converted), "--set", "backbone.input_shape=3:2"]) == 0
+    path.write_text(path.read_text().replace("model.onnx", converted.name))
+    assert (nn.load(path).predict(x).reshape(x.shape) == np.maximum(-x, 0)).all()

@@ -3,6 +3,8 @@
 #define _FILE_OFFSET_BITS 64
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
+#include <strings.h>
 #include <sys/stat.h>
 #include <time.h>
 
@@ -27,7 +29,17 @@ static void require(bool success) {
     if (!success) quit("%s", nntrainer_error());
 }
 
+// Any bytes would pass for floats, so the name must tell.
+static void refuse_other_formats(const char *path) {
+    static const char *const extensions[] = {".csv", ".tsv", ".txt", ".npy", ".npz", ".gz"};
+    const char *extension = strrchr(path, '.');
+    for (size_t i = 0; extension && i < sizeof extensions / sizeof *extensions; i++)
+        if (!strcasecmp(extension, extensions[i]))
+            quit("%s: the trainer reads raw floats; write them with `nntrainer-py convert MODEL train.dat`", path);
+}
+
 static void open_data(Data *data, const char *path) {
+    refuse_other_formats(path);
     require(open_to_read(&data->file, path));
     for (int i = 0; i < ARRAYS; i++) data->sample_bytes += sample_floats[i] * sizeof(float);
     const long long size = data->file.size, sample = data->sample_bytes;

@@ -1,0 +1,26 @@
+"""A data set written as nntrainer's raw records, which an exported trainer reads."""
+
+import numpy as np
+
+from nntrainer_py.backends.base import Array
+from nntrainer_py.data import Dataset, Field, Schema
+from nntrainer_py.errors import Error
+from nntrainer_py.files import atomic_write
+
+
+def write_raw(path: str, data: Dataset, schema: Schema, batch_size: int) -> None:
+    fields = (*schema.inputs, *schema.labels)
+    forms = (False,) * len(schema.inputs) + data.indexed
+    with atomic_write(path, Error) as file:
+        for batch in data.batches(batch_size):
+            arrays = [np.empty((batch.size, *f.stored_shape(i)), "<f4") for f, i in zip(fields, forms, strict=True)]
+            batch.write(arrays)
+            dense = (_one_hot(a, f) if i else a for a, f, i in zip(arrays, fields, forms, strict=True))
+            file.write(np.hstack([array.reshape(batch.size, -1) for array in dense]).astype("<f4").tobytes())
+
+
+def _one_hot(indices: Array, field: Field) -> Array:
+    if field.ignored is not None and (indices == field.ignored).any():
+        raise Error(f"raw labels are one-hot rows, which cannot hold the ignore_label of '{field.name}'")
+    shape = [field.classes if axis == field.class_axis else 1 for axis in range(len(field.shape))]
+    return np.asarray(indices == np.arange(field.classes).reshape(shape))
