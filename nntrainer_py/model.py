@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +38,8 @@ if TYPE_CHECKING:
     from nntrainer_py.training.checkpoint import Checkpoint
 
 Path = str | os.PathLike[str]
+
+_LARGEST = np.float64(np.finfo(np.float32).max)
 
 
 def load(
@@ -257,15 +259,13 @@ class Model:
         """Replace the weights that are named. Axes of size 1 may be left out."""
         with self._exclusive():
             known = {weight.full_name: weight for weight in self._graph.saved_weights()}
-            arrays = {name: np.asarray(value) for name, value in values.items()}
+            arrays = {name: _finite_floats(name, value) for name, value in values.items()}
             for name, array in arrays.items():
                 if name not in known:
                     raise WeightsError(f"the model has no weight '{name}'{suggestion(name, known)}")
                 shape = known[name].tensor.shape
                 if [n for n in array.shape if n != 1] != [n for n in shape if n != 1]:
                     raise WeightsError(f"the weight {name} is shaped {shape}, not {array.shape}")
-                if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
-                    raise WeightsError(f"the values for {name} must be finite numbers")
             for name, array in arrays.items():
                 with self._engine.store.writing(known[name].tensor) as target:
                     target[...] = array.reshape(target.shape)
@@ -376,6 +376,14 @@ def _count(name: str, value: object) -> int:
     if not isinstance(value, int | np.integer) or not 1 <= value < 2**31:
         raise ConfigError(f"{name} is {value!r}, but must be a whole number from 1 up")
     return int(value)
+
+
+def _finite_floats(name: str, value: Any) -> Array:
+    with suppress(ValueError):  # a ragged list
+        array: Array = np.asarray(value)
+        if array.dtype.kind in "biuf" and array.size and -_LARGEST <= array.min() <= array.max() <= _LARGEST:
+            return array
+    raise WeightsError(f"the values for {name} must be finite numbers, within the range of float32")
 
 
 def _without_leading_ones(output: Array) -> Array:

@@ -1,7 +1,7 @@
 """Loss and accuracy over a data set."""
 
-from collections.abc import Mapping
-from math import isfinite
+from collections.abc import Iterator, Mapping
+from math import isfinite, prod
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,14 @@ from nntrainer_py.data import Dataset, Field
 from nntrainer_py.engine import Engine
 from nntrainer_py.errors import DataError
 from nntrainer_py.graph import NetworkGraph
+from nntrainer_py.layers.losses import Loss
+from nntrainer_py.program.tensor import Shape
+from nntrainer_py.store import pieces
 from nntrainer_py.training.diagnosis import explain_loss
 
 Scores = dict[str, Any]
+
+_BLOCK = 1 << 15  # scores
 
 
 def evaluate(
@@ -26,19 +31,27 @@ def evaluate(
     """
     may_be_number = label.shape == (1, 1, 1) and not gives_probabilities(engine.compiler.graph)
     is_number = False
-    loss, right, judged, samples = 0.0, 0, 0, 0
+    first, *others = (node.layer for node in engine.compiler.graph.label_nodes)
+    by_steps = isinstance(first, Loss) and first.averages_steps and not others
+    loss, shares, right, judged, samples = 0.0, 0, 0, 0, 0
     for batch in data.batches(batch_size):
         step = Step(Mode.EVALUATE, batch.size, batch.indexed, part=part)
         results = engine.run(step, batch.write)
-        hits = _hits(results, label, batch.indexed[0])
         is_number |= may_be_number and bool(((results["label"] != 0) & (results["label"] != 1)).any())
-        loss += results["loss"].item() * batch.size
+        share = int(np.count_nonzero(results["counted"])) if by_steps and "counted" in results else batch.size
+        loss, shares = loss + results["loss"].item() * share, shares + share
         if strict and not isfinite(loss):
             raise explain_loss(engine, step, batch.write)
-        right, judged, samples = right + int(hits.sum()), judged + hits.size, samples + batch.size
+        for hits in _hits(results, label, batch.indexed[0]):
+            right, judged = right + int(hits.sum()), judged + hits.size
+        samples += batch.size
     if not samples:
         raise DataError("the data has no samples")
-    return {"loss": loss / samples, "accuracy": None if is_number else right / max(judged, 1), "samples": samples}
+    return {
+        "loss": loss / max(shares, 1),
+        "accuracy": None if is_number else right / max(judged, 1),
+        "samples": samples,
+    }
 
 
 def gives_probabilities(graph: NetworkGraph) -> bool:
@@ -51,17 +64,42 @@ def gives_probabilities(graph: NetworkGraph) -> bool:
     return node.layer.activation in ("softmax", "sigmoid")
 
 
-def _hits(results: Mapping[str, Array], field: Field, indexed: bool) -> Array:
-    """For each position that counts, whether the highest score is the label's. One output is cut at 0.5."""
+def _hits(results: Mapping[str, Array], field: Field, indexed: bool) -> Iterator[Array]:
+    """For each position that counts, whether the highest score is the label's. One output is cut at 0.5.
+
+    It goes in pieces, since what it allocates is outside the plan.
+    """
     scores, label = results["scores"], results["label"]
     if field.shape == (1, 1, 1):
-        return np.asarray((scores > 0.5) == (label > 0.5))
+        yield np.asarray((scores > 0.5) == (label > 0.5))
+        return
     if field.class_axis is None:
-        return np.asarray(scores.reshape(len(scores), -1).argmax(1) == label.reshape(len(label), -1).argmax(1))
-    axis = field.class_axis + 1
-    chosen = scores.reshape(len(scores), *field.shape).argmax(axis, keepdims=True)
-    truth = label if indexed else label.argmax(axis, keepdims=True)
-    counts = np.ones(chosen.shape, bool) if field.ignored is None else truth != field.ignored
-    if "counted" in results:
-        counts &= results["counted"] != 0
-    return np.asarray((chosen == truth)[counts])
+        yield np.array([_argmax(ours) == _argmax(theirs) for ours, theirs in zip(scores, label, strict=True)])
+        return
+    scores = scores.reshape(len(scores), *field.shape)
+    counted = np.broadcast_to(results.get("counted", np.ones(1)), (len(scores), *field.index_shape))
+    scores, label, counted = (np.moveaxis(each, field.class_axis + 1, -1) for each in (scores, label, counted))
+    for block in _blocks(scores.shape):
+        chosen = scores[block].argmax(-1, keepdims=True)
+        truth = label[block] if indexed else label[block].argmax(-1, keepdims=True)
+        right, counts = chosen == truth, counted[block] != 0
+        if not indexed:  # a sample may have several classes
+            right |= np.take_along_axis(label[block], chosen, -1) == 1
+        if field.ignored is not None:
+            counts &= truth != field.ignored
+        yield right[counts]
+
+
+def _argmax(values: Array) -> int:
+    best = max(pieces(values), key=lambda piece: piece[1].max())
+    return best[0] + int(best[1].argmax())
+
+
+def _blocks(shape: Shape) -> Iterator[tuple[int | slice, ...]]:
+    """Indices that cover an array in small blocks, each with the whole last axis."""
+    inner = prod(shape[1:])
+    if inner > _BLOCK and len(shape) > 2:
+        yield from ((i, *rest) for i in range(shape[0]) for rest in _blocks(shape[1:]))
+    else:
+        step = max(_BLOCK // inner, 1)
+        yield from ((slice(i, i + step),) for i in range(0, shape[0], step))

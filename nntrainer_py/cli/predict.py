@@ -2,6 +2,7 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
+from math import prod
 
 from nntrainer_py.cli import options
 from nntrainer_py.cli.loading import open_trained_model, read_config, refuse_to_overwrite
@@ -34,6 +35,8 @@ def run(args: Namespace) -> None:
     if args.output:
         refuse_to_overwrite(args.output, args, spec)
     model = open_trained_model(args, spec)
+    # Copies of this batch's outputs and of the last one's.
+    model._engine.planner.leave_free(2 * 4 * model.batch_size * sum(prod(port.shape) for port in model._graph.outputs))
     with model._open_inputs(spec.data["test_set"]) as dataset:
         batches = model._predictions(dataset)
         lines = csv_pieces(batches, model, dataset.sample_names)

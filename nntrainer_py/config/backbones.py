@@ -40,13 +40,15 @@ def default_as_onnx(
         section.set_default("input_layers", above.name)
 
 
-def onnx_layers(section: Section, path: str, above: Section | None) -> list[Section]:
-    """The layers of an ONNX file, as the backbone's `section` wants them."""
+def onnx_layers(section: Section, path: str, above: Section | None, trains: bool) -> list[Section]:
+    """An ONNX file's layers, as the backbone's `section` wants them. `trains` says that the model has an optimizer."""
     from nntrainer_py.onnx_io.importing import import_layers
 
     cut, shapes = take(section, "output", list_of(TEXT)), take(section, "input_shape", list_of(SHAPE))
-    layers = import_layers(path, shapes or (), cut or (), section.place)
+    layers, untied, unsure = import_layers(path, shapes or (), cut or (), section.place)
     choose_what_trains(section, layers, bool(take(section, "trainable", BOOLEAN)))
+    if trains:
+        _warn_of_departures(section, untied, unsure)
     inputs = [layer for layer in layers if layer.word("type") == "input"]
     sources = section.values.pop("input_layers", None)
     if sources is None and above and len(inputs) == 1:
@@ -59,6 +61,20 @@ def onnx_layers(section: Section, path: str, above: Section | None) -> list[Sect
             layer.values["input_layers"] = Value(name, sources.place)
     _warn_of_other_keys(section)
     return layers
+
+
+def _warn_of_departures(section: Section, untied: list[tuple[Section, Section]], unsure: list[Section]) -> None:
+    """Where training would not do what it did in the framework that wrote the file."""
+    for first, second in untied:
+        if any("trainable" not in each.values and "lora_rank" not in each.values for each in (first, second)):
+            tie = f"'{first.name}' and '{second.name}' have one matrix in the file, but each trains a copy of its own"
+            warn(f"[{section.name}] {tie}", section.place)
+    if names := [layer.name for layer in unsure if "trainable" not in layer.values]:
+        warn(
+            f"[{section.name}] the exporter dropped the names of {len(names)} tensors, such as '{names[0]}', so they "
+            "do not train; if they should, export with do_constant_folding=False",
+            section.place,
+        )
 
 
 def avoid_names(layers: list[Section], taken: set[str], characters: Allowance) -> None:

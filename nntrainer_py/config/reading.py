@@ -51,6 +51,7 @@ def read_spec(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Mo
         adopt_dataset(spec, document.settings["dataset"], bases)
     if spec.schedule and not spec.optimizer:
         spec.optimizer = Section("optimizer", {}, spec.schedule.place)
+    reader.trains = spec.optimizer is not None or any(change.section == "optimizer" for change in changes)
     spec.layers = reader.layers(document, from_2020, bases.inputs, opens_model=True)
     override_spec(spec, changes)
     reader.pass_on_settings(spec)
@@ -91,6 +92,8 @@ class _Reader:
     """Reads a config and its backbones, which share one allowance for each limit."""
 
     def __init__(self) -> None:
+        self.trains = False
+        self._has_onnx = False  # converted or not
         self._characters = Allowance(MAX_CHARACTERS, "characters in a config and its backbones")
         self._layers = Allowance(MAX_LAYERS, "layers")
         self._backbones = Allowance(MAX_BACKBONES, "backbones")
@@ -108,6 +111,8 @@ class _Reader:
         if self._weights:
             files = [*self._weights, *filter(None, [values.get("weights")])]
             values["weights"] = Value(",".join(each.text for each in files), files[-1].place)
+        if self._has_onnx:
+            spec.model.set_default("label_order", "file")
         if len(self._ordered_inputs) > 1:
             kept = set(map(id, spec.layers))
             layers = [*(layer for layer in self._ordered_inputs if id(layer) in kept), *spec.layers]
@@ -147,6 +152,7 @@ class _Reader:
             else:
                 inner, pretrained = self._config_backbone(path, section.values["backbone"], from_2020, folders, first)
                 if pretrained:
+                    self._has_onnx = True
                     backbones.default_as_onnx(section, inner, above, taken, self._characters)
                 layers += backbones.adapt(section, inner, from_2020, first, self._characters)
             if section.name:
@@ -163,7 +169,8 @@ class _Reader:
 
     def _onnx_backbone(self, section: Section, path: str, above: Section | None, taken: set[str]) -> list[Section]:
         self._backbones.spend(1, section.place)
-        layers = backbones.onnx_layers(section, path, above)
+        self._has_onnx = True
+        layers = backbones.onnx_layers(section, path, above, self.trains)
         self._layers.spend(len(layers), section.place)
         backbones.avoid_names(layers, taken, self._characters)
         self._ordered_inputs += [layer for layer in layers if layer.word("type") == "input"]

@@ -46,6 +46,11 @@ class ModelSettings(Configurable):
     continue_train = Key(BOOLEAN, "Keep the epoch, step count and optimizer state of loaded weights.", "false")
     input_layers = Key(list_of(NAME), "The order of the inputs; all must be listed.", None)
     label_layers = Key(list_of(NAME), "The order of the labels; all must be listed.", None)
+    label_order = Key(
+        choice("sorted", "file"),
+        "Without `label_layers`: nntrainer's order, or that of the outputs, which is the default beside ONNX.",
+        "sorted",
+    )
     clip_grad_by_norm = Key(NON_NEGATIVE, "Limit on the norm of all gradients; overrides the layers'.", None)
     memory_optimization = Key(BOOLEAN, "False gives every tensor bytes of its own.", "true")
     weight_order = Key(

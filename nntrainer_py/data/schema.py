@@ -39,6 +39,8 @@ class Field:
 
     def is_indexed(self, sample_shape: Shape) -> bool | None:
         """Whether a sample of this shape holds class indices; None if it does not fit either way."""
+        if len(sizes := _squeezed(sample_shape)) > 3:  # as the input of an ONNX file may be
+            sample_shape = (math.prod(sizes[:-2]), *sizes[-2:])
         return self._accepted.get(_squeezed(sample_shape))
 
     @cached_property

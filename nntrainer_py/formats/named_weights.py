@@ -52,8 +52,8 @@ class _Match(NamedTuple):
 
     @property
     def fits(self) -> bool:
-        """Axes of size 1 do not count, unless the tensor is cut into blocks of rows."""
-        if self.source.parts > 1:
+        """Axes of size 1 do not count, unless the tensor is cut into blocks of rows, or is a whole filter."""
+        if self.source.parts > 1 or (self.weight.name == "filter" and len(self.entry.shape) == 4):
             return self.entry.shape == self.expected
         return [n for n in self.entry.shape if n != 1] == [n for n in self.expected if n != 1]
 

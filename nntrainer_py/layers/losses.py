@@ -37,6 +37,7 @@ class Loss(Layer):
     """
 
     takes_label = True
+    averages_steps = True  # with lengths, it is a mean over the valid rows, and not over the samples
 
     def losses(self, x: VarGrad, label: VarGrad) -> VarGrad:
         """The loss of each value, or of each row."""
@@ -107,6 +108,8 @@ class CrossSoftmax(Loss):
     axis = Key(SOFTMAX_AXIS, "The axis of the classes; `all` takes the whole sample.", "3")
     ignore_label = Key(integer(-(2**24), 2**24), "A class index that marks a position to leave out.", None)
 
+    averages_steps = False
+
     def output(self, x: VarGrad) -> VarGrad:
         return activate(x, "softmax", self.axis)
 
@@ -143,6 +146,8 @@ def _ignored(label: Label) -> dict[str, float]:
 @register_layer("kld")
 class KullbackLeibler(Loss):
     """sum(label * log(label / x)) over each sample, averaged over the batch. x holds probabilities, and is output."""
+
+    averages_steps = False
 
     def total(self, m: Manager, x: VarGrad, valid: VarGrad | None) -> VarGrad:
         label = dense_label(m, x)

@@ -1,6 +1,5 @@
 """The Builder collects layers, and offers the few operations on values of any rank that all operators are made of."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import prod
@@ -9,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nntrainer_py.onnx_io.file import MAX_AXES, Node
+from nntrainer_py.onnx_io.parameters import PARAMETER_SUFFIX, Parameters, lost_its_name
 from nntrainer_py.onnx_io.values import (
     LARGEST,
     BatchPlace,
@@ -28,8 +28,6 @@ from nntrainer_py.program.tensor import MAX_RANK, Shape, spell
 MAX_CONSTANT_VALUES = 1 << 26  # of a constant that is computed, rather than stored in the file
 MAX_INDICES = 1 << 22  # along an axis, other than a plain range
 _MAX_DRAFTS = 100_000
-_GENERATED_NAME = re.compile(r"onnx::.*|val_[0-9]+|_?[0-9]*|/.*")
-_PARAMETER_SUFFIX = re.compile(r"[._/](weight|bias|kernel|gamma|beta)(_[ih]h_l[0-9]+(_reverse)?)?$")
 
 
 class Step(NamedTuple):
@@ -40,10 +38,12 @@ class Step(NamedTuple):
 
 
 class Builder:
-    def __init__(self, opset: int, batch_size: int | None) -> None:
+    def __init__(self, opset: int, batch_size: int | None, parameters: Parameters) -> None:
         """`batch_size` is None where the file leaves it open."""
         self.opset = opset
         self.batch_size = batch_size or 1
+        self.batch_is_open = batch_size is None
+        self.parameters = parameters
         self.drafts: list[Draft] = []
         self.made_by: dict[Operand, Step] = {}
         self.node = Node("", "", [], [], {}, "")  # the one that is being converted
@@ -62,9 +62,10 @@ class Builder:
         scope = self.node.scope
         stem = f"{scope}/{keys.get('activation', type)}" if scope else str(keys.get("activation", type))
         if weights and type != "constant":
-            named = [each.origin for each in weights.values() if _PARAMETER_SUFFIX.search(each.origin)]
-            stem = _PARAMETER_SUFFIX.sub("", named[0]) if named else scope or self.node.name
-        self.drafts.append(Draft(type, inputs, shape, keys, stem, weights or {}))
+            origins = (*self.node.parameters, *(each.origin for each in weights.values()))
+            named = list(filter(PARAMETER_SUFFIX.search, origins))
+            stem = PARAMETER_SUFFIX.sub("", named[0]) if named else scope or self.node.name
+        self.drafts.append(Draft(type, inputs, shape, keys, stem, weights or {}, scope, self.node.parameters))
         return self.drafts[-1]
 
     def view(self, x: Operand, shape: Shape) -> Draft:
@@ -79,19 +80,20 @@ class Builder:
             self._reshapes[x.layer, shape] = self.layer("reshape", [x.layer], shape, target_shape=shape)
         return self._reshapes[x.layer, shape]
 
-    @staticmethod
-    def is_parameter(x: Constant) -> bool:
-        """Whether it may train. A file does not say, so this goes by its name, and takes huge values for a mask."""
-        if x.kind != "f" or _GENERATED_NAME.fullmatch(x.origin):
-            return False
-        return bool(_PARAMETER_SUFFIX.search(x.origin) or (x.array.size > 1 and np.abs(x.array).max() < 1e4))
+    def is_parameter(self, x: Operand | None) -> bool:
+        return isinstance(x, Constant) and self.parameters.include(x)
+
+    def dropped_bias(self, size: int) -> Constant | None:
+        """PyTorch's newer exporter leaves out a bias that is all zeros, as an untrained one may be."""
+        names = [name for name in self.node.parameters if name.endswith("bias")]
+        return Constant(np.zeros(size, np.float32), names[0]) if names else None
 
     def _stored(self, x: Constant, shape: Shape) -> Draft:
         values = Constant(np.clip(x.array.astype(np.float32), -LARGEST, LARGEST).reshape(1, *shape), x.origin)
         if not self.is_parameter(x):
             return self.layer("constant", [], shape, {"values": values}, target_shape=shape)
         layer = self.layer("weight", [], shape, {"weight": values}, dim=spell(shape))
-        layer.stem = x.origin
+        layer.stem = self.node.parameters[0] if len(self.node.parameters) == 1 else x.origin
         return layer
 
     def value(self, x: Operand) -> Value:
@@ -121,12 +123,15 @@ class Builder:
             raise Unsupported("it mixes the samples of a batch")
 
     def one_sample(self, x: Operand, shape: Shape, batch: BatchPlace | None) -> Operand:
-        """A constant that meets a value of `shape` may be repeated for each sample of the file's batch."""
-        if isinstance(x, Value) or batch is None or self.batch_size == 1:
+        """What depends on no input may be repeated for each sample of the file's batch, to meet a value of `shape`."""
+        if (isinstance(x, Value) and x.batch) or batch is None or self.batch_size == 1:
             return x
         axis = batch.axis - len(shape) + len(x.shape)
         if axis < 0 or x.shape[axis] == 1:
             return x
+        if isinstance(x, Value):
+            places = np.arange(x.shape[axis]).reshape(batch.outer, self.batch_size, -1)
+            return self.take(x, axis, places[:, 0].ravel().tolist())
         samples = x.array.reshape(*x.shape[:axis], batch.outer, self.batch_size, -1, *x.shape[axis + 1 :])
         first = samples[(slice(None),) * (axis + 1) + (slice(1),)]
         if not (samples == first).all():
@@ -273,7 +278,7 @@ class Builder:
     def binary(self, type: str, a: Operand, b: Operand, **keys: object) -> Value:
         """A layer of two inputs that broadcast."""
         rank = max(len(a.shape), len(b.shape))
-        a, b = (self._with_rank(x, rank) for x in (a, b))
+        a, b = (self.with_rank(x, rank) for x in (a, b))
         model = max((x for x in (a, b) if isinstance(x, Value)), key=lambda x: (x.batch is not None, prod(x.shape)))
         a, b = (self.one_sample(x, model.shape, model.batch) for x in (a, b))
         if self.batch_size > 1 and any(isinstance(x, Value) and x.batch not in (None, model.batch) for x in (a, b)):
@@ -281,9 +286,8 @@ class Builder:
         result = tuple(np.broadcast_shapes(a.shape, b.shape))
         a, b = (compact(x) if isinstance(x, Constant) else x for x in (a, b))
         for x, other in ((a, b), (b, a)):
-            number = scalar(other)
-            is_parameter = isinstance(other, Constant) and self.is_parameter(other)
-            if number is not None and isinstance(x, Value) and type in ("add", "multiply") and not is_parameter:
+            number = None if self.is_parameter(other) or lost_its_name(other) else scalar(other)
+            if number is not None and isinstance(x, Value) and type in ("add", "multiply"):
                 y = self.affine(x, number) if type == "multiply" else self.affine(x, offset=number)
                 return self.expand(y, result)
         shape = tuple(np.broadcast_shapes(a.shape, b.shape))
@@ -293,7 +297,7 @@ class Builder:
         layer = self.layer(type, [self.view(x, frame.of(x.shape)) for x in (a, b)], frame.of(shape), None, **keys)
         return self.expand(Value(layer, shape, model.batch, model.kind), result)
 
-    def _with_rank(self, x: Operand, rank: int) -> Operand:
+    def with_rank(self, x: Operand, rank: int) -> Operand:
         if isinstance(x, Value):
             return self.unsqueeze(x, range(rank - len(x.shape)))
         return Constant(x.array[(np.newaxis,) * (rank - len(x.shape)) + (...,)], x.origin)

@@ -33,6 +33,7 @@ class Node:
     outputs: list[str]
     attributes: dict[str, Any]
     scope: str  # the PyTorch module that it came from, if the file tells
+    parameters: tuple[str, ...] = ()  # the names of those that it read there, likewise
 
     def get(self, attribute: str, default: Any = None) -> Any:
         return self.attributes.get(attribute, default)
@@ -50,6 +51,8 @@ class Graph(NamedTuple):
     inputs: list[Input]
     outputs: list[str]
     opset: int
+    from_pytorch: bool
+    parameters: frozenset[str] | None  # the initializers that are, or were computed from, parameters; if it tells
 
 
 def require_onnx(place: Place) -> Any:
@@ -107,7 +110,11 @@ class _Reader:
         initializers = {_text(tensor.name): self._array(tensor) for tensor in graph.initializer}
         inputs = [self._input(each) for each in graph.input if _text(each.name) not in initializers]
         outputs = [_text(each.name) for each in graph.output]
-        return Graph([self._node(node) for node in graph.node], initializers, inputs, outputs, opset)
+        signature = _metadata(graph, "pkg.torch.export.ExportedProgram.graph_signature")
+        targets = dict(re.findall(r"^(\w+): PARAMETER target='(.*)'$", signature, re.MULTILINE))
+        nodes = [self._node(node, targets) for node in graph.node]
+        parameters = _with_folded(graph, frozenset(targets.values())) if signature else None
+        return Graph(nodes, initializers, inputs, outputs, opset, model.producer_name == "pytorch", parameters)
 
     def _input(self, described: Any) -> Input:
         tensor = described.type.tensor_type
@@ -117,11 +124,17 @@ class _Reader:
         dims = [dim.dim_value if dim.dim_value > 0 else _text(dim.dim_param) or "?" for dim in tensor.shape.dim]
         return Input(_text(described.name), dims, np.dtype(ELEMENT_TYPES[tensor.elem_type]).kind)
 
-    def _node(self, node: Any) -> Node:
+    def _node(self, node: Any, targets: dict[str, str]) -> Node:
+        """`targets` has PyTorch's name for each parameter, by the name that it has in the traced program."""
         op = _text(node.op_type) if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
         inputs, outputs = [*map(_text, node.input)], [*map(_text, node.output)]
         attributes = dict(self._attributes(node))
-        return Node(op, _text(node.name) or "".join(outputs[:1]), inputs, outputs, attributes, _scope(node))
+        traced = _metadata(node, "pkg.torch.onnx.fx_node")
+        has_folded_norm = (
+            op.startswith(("Conv", "Gemm")) and "batch_norm_legit" in traced
+        )  # it bears the norm's metadata
+        read = () if has_folded_norm else tuple(targets[w] for w in re.findall(r"%(\w+)", traced) if w in targets)
+        return Node(op, _text(node.name) or "".join(outputs[:1]), inputs, outputs, attributes, _scope(node), read)
 
     def _attributes(self, node: Any) -> Iterator[tuple[str, Any]]:
         for attribute in node.attribute:
@@ -176,11 +189,23 @@ def _text(value: str | bytes) -> str:
     return value if isinstance(value, str) else value.decode(errors="replace")
 
 
+def _metadata(holder: Any, key: str) -> str:
+    return next((_text(entry.value) for entry in getattr(holder, "metadata_props", ()) if entry.key == key), "")
+
+
+def _quoted(text: str) -> list[str]:
+    return re.findall("'([^']*)'", text)
+
+
+def _with_folded(graph: Any, parameters: frozenset[str]) -> frozenset[str]:
+    sources = {_text(v.name): _quoted(_metadata(v, "pkg.onnxscript.optimizer.folded_from")) for v in graph.value_info}
+    return parameters | {name for name, names in sources.items() if not parameters.isdisjoint(names)}
+
+
 def _scope(node: Any) -> str:
     """PyTorch's newer exporter lists the modules in the metadata; the older one names nodes like /a/a.0/b/Conv."""
-    for entry in getattr(node, "metadata_props", ()):
-        if entry.key == "pkg.torch.onnx.name_scopes":
-            return "".join(re.findall("'([^']*)'", _text(entry.value))[-2:-1])
+    if scopes := _metadata(node, "pkg.torch.onnx.name_scopes"):
+        return "".join(_quoted(scopes)[-2:-1])
     modules = [part for part in _text(node.name).split("/")[:-1] if part]
     following = [*modules[1:], ""][: len(modules)]
     return ".".join(part for part, inner in zip(modules, following, strict=True) if not inner.startswith(f"{part}."))

@@ -1,6 +1,7 @@
 """Operators on constants: the shape arithmetic that exporters leave behind, and what they do to weights."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import reduce
 from math import prod
 from typing import Any
@@ -172,12 +173,26 @@ FOLDS: dict[str, Callable[..., Any]] = {
 }
 
 
-def fold(node: Node, inputs: Sequence[Constant | None]) -> list[Constant]:
+def _computed(node: Node, inputs: Iterable[Array | None]) -> list[Array]:
     with np.errstate(all="ignore"):
-        result = FOLDS[node.op](node, *(x and x.array for x in inputs))
+        result = FOLDS[node.op](node, *inputs)
         arrays = [np.asarray(each) for each in (result if isinstance(result, list) else [result])]
-        arrays = [each.astype(np.float32, copy=False) if each.dtype.kind == "f" else each for each in arrays]
+        return [each.astype(np.float32, copy=False) if each.dtype.kind == "f" else each for each in arrays]
+
+
+def _for_twice_the_batch(x: Constant | None) -> Array | None:
+    return None if x is None else x.array if x.if_doubled is None else x.if_doubled
+
+
+def fold(node: Node, inputs: Sequence[Constant | None]) -> list[Constant]:
+    arrays = _computed(node, (x.array if x else None for x in inputs))
     stored = [x for x in inputs if x and x.origin and x.kind == "f"]
     origin = max(stored, key=lambda x: x.array.size).origin if stored else ""
     # PyTorch stores equal parameters once, and gives each further one its name by an Identity.
-    return [Constant(array, node.outputs[0] if origin and node.op == "Identity" else origin) for array in arrays]
+    results = [Constant(array, node.outputs[0] if origin and node.op == "Identity" else origin) for array in arrays]
+    if any(x and x.if_doubled is not None for x in inputs) and arrays[0].size <= MAX_AXES:
+        with suppress(ValueError, IndexError, Unsupported):
+            doubled, *_ = _computed(node, map(_for_twice_the_batch, inputs))
+            if doubled.shape == arrays[0].shape and (doubled != arrays[0]).any():
+                results[0].if_doubled = doubled
+    return results

@@ -6,23 +6,24 @@ from math import prod
 
 import numpy as np
 
-from nntrainer_py.config.spec import Section
 from nntrainer_py.errors import ConfigError, Place, suggestion
 from nntrainer_py.onnx_io.builder import MAX_CONSTANT_VALUES, Builder, Step
 from nntrainer_py.onnx_io.file import Graph, Input, Node, read_graph
 from nntrainer_py.onnx_io.folding import FOLDS, fold
-from nntrainer_py.onnx_io.naming import to_sections
+from nntrainer_py.onnx_io.naming import Imported, to_sections
 from nntrainer_py.onnx_io.operators import OPERATORS, TAKE_CONSTANTS
+from nntrainer_py.onnx_io.parameters import Parameters
 from nntrainer_py.onnx_io.patterns import recognise
 from nntrainer_py.onnx_io.values import BatchPlace, Constant, Draft, Operand, Unsupported, Value, natural
 from nntrainer_py.program.tensor import Shape, spell
 
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Neg", "Abs", "Exp", "Log", "Sqrt", "Reciprocal")
 _LISTED_NODES = 20  # for each reason
 # What numpy and Python raise when a node's operands or attributes break the specification.
 _MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
 
 
-def import_layers(path: str, shapes: Sequence[Shape], cut: Sequence[str], place: Place) -> list[Section]:
+def import_layers(path: str, shapes: Sequence[Shape], cut: Sequence[str], place: Place) -> Imported:
     """The layers that compute the tensors named in `cut`, or else the file's outputs. Its inputs come first.
 
     `shapes` has a C:H:W for each input, or one for all, or none. `place` is where the user asked for this.
@@ -37,7 +38,7 @@ def import_layers(path: str, shapes: Sequence[Shape], cut: Sequence[str], place:
     sizes = {each.dims[0] if isinstance(each.dims[0], int) else None for each in inputs}
     if len(sizes) != 1:
         raise ConfigError("the first axis of all its inputs must be the batch", Place(path))
-    b = Builder(graph.opset, sizes.pop())
+    b = Builder(graph.opset, sizes.pop(), Parameters(graph))
     known: dict[str, Operand] = {name: Constant(array, name) for name, array in graph.initializers.items()}
     for position, each in enumerate(inputs):
         known[each.name] = _input(b, each, shapes[position % len(shapes)] if shapes else None, place)
@@ -45,12 +46,12 @@ def import_layers(path: str, shapes: Sequence[Shape], cut: Sequence[str], place:
         problems = _convert(b, nodes, known, needed)
     if problems:
         raise ConfigError(_listing(problems), Place(path))
-    sections = to_sections(b.drafts, _ends(b, wanted, known, Place(path)), Place(path))
-    for section in sections:
+    imported = to_sections(b.drafts, _ends(b, wanted, known, Place(path)), b.parameters, Place(path))
+    for section in imported.layers:
         for name, values in section.initial.items():
             if not np.isfinite([values.min(), values.max()]).all():
                 raise ConfigError(f"the weight {section.name}:{name} holds values that are not finite", Place(path))
-    return sections
+    return imported
 
 
 def _tensor_named(graph: Graph, name: str, place: Place) -> str:
@@ -127,8 +128,13 @@ def _convert(b: Builder, nodes: list[Node], known: dict[str, Operand], readers: 
 def _outputs(b: Builder, node: Node, operands: list[Operand | None], readers: Counter[str]) -> Sequence[Operand]:
     b.node = node
     constants = [x for x in operands if not isinstance(x, Value)]
-    if len(constants) == len(operands) and node.op in FOLDS:
+    is_arithmetic = node.op in _ARITHMETIC
+    # What is computed from a parameter would train in its place. For one number, that need not be.
+    keeps_parameter = is_arithmetic and any(x and x.array.size == 1 and b.is_parameter(x) for x in constants)
+    if len(constants) == len(operands) and node.op in FOLDS and not keeps_parameter:
         return fold(node, constants)
+    if is_arithmetic and any(x and x.if_doubled is not None for x in constants):
+        raise Unsupported("it computes with the size of the batch")
     if node.op not in OPERATORS:
         raise Unsupported("its inputs must be constant")
     given = list(operands)

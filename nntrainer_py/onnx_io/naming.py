@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,10 +10,14 @@ from nntrainer_py.config.limits import MAX_NAME_LENGTH
 from nntrainer_py.config.spec import Section, Value
 from nntrainer_py.config.spelling import RESERVED_NAMES, spell
 from nntrainer_py.errors import Place
+from nntrainer_py.onnx_io.parameters import Parameters, lost_its_name, tied_but_apart
 from nntrainer_py.onnx_io.values import Draft
 
-# Equal values in these mean one set of weights. Normalizations may just both be untrained.
-_SHARING_TYPES = ("fully_connected", "conv2d", "conv2dtranspose", "embedding", "rnn", "gru", "lstm", "weight")
+
+class Imported(NamedTuple):
+    layers: list[Section]
+    untied: list[tuple[Section, Section]]  # they have one matrix in the file, and a copy each here
+    unsure: list[Section]  # constants that may have been parameters
 
 
 def _tidy(name: str) -> str:
@@ -20,7 +25,7 @@ def _tidy(name: str) -> str:
     return re.sub(r"[^a-z0-9_./-]+", "_", name.lower())[-(MAX_NAME_LENGTH - 50) :].lstrip("_./-") or "layer"
 
 
-def to_sections(drafts: Sequence[Draft], ends: Sequence[Draft], place: Place) -> list[Section]:
+def to_sections(drafts: Sequence[Draft], ends: Sequence[Draft], parameters: Parameters, place: Place) -> Imported:
     """The layers that `ends` depend on, in the order of `drafts`, which begin with the inputs."""
     live = set(ends)
     for draft in reversed(drafts):
@@ -28,20 +33,21 @@ def to_sections(drafts: Sequence[Draft], ends: Sequence[Draft], place: Place) ->
             live.update(draft.inputs)
     kept = [draft for draft in drafts if draft in live]
     names = _names(kept)
-    owners: dict[tuple[str, ...], Draft] = {}
-    sections = []
+    owners = parameters.owners(kept)
+    sections = {}
     for above, draft in zip([None, *kept], kept, strict=False):
         keys = {"type": draft.type} | draft.keys
         inputs = draft.inputs or ([] if draft.type == "input" else kept[:1])  # stored values ignore theirs
         if inputs and inputs != [above]:
             keys["input_layers"] = [names[each] for each in inputs]
-        owner = owners.setdefault((draft.type, *(each.origin for each in draft.weights.values())), draft)
-        if is_shared := owner is not draft and _have_same_weights(draft, owner):
+        if owner := owners.get(draft):
             keys["shared_from"] = names[owner]
         values = {key: Value(spell(key, _short(v), place), place) for key, v in keys.items() if v is not None}
-        initial = {} if is_shared else {name: each.array for name, each in draft.weights.items()}
-        sections.append(Section(names[draft], values, place, initial))
-    return sections
+        initial = {} if owner else {name: each.array for name, each in draft.weights.items()}
+        sections[draft] = Section(names[draft], values, place, initial)
+    untied = [(sections[a], sections[b]) for a, b in tied_but_apart(draft for draft in kept if draft not in owners)]
+    unsure = [sections[d] for d in kept if d.type == "constant" and lost_its_name(d.weights["values"])]
+    return Imported(list(sections.values()), untied, unsure)
 
 
 def _names(drafts: Sequence[Draft]) -> dict[Draft, str]:
@@ -55,11 +61,6 @@ def _names(drafts: Sequence[Draft]) -> dict[Draft, str]:
         taken.add(name)
         names[draft] = name
     return names
-
-
-def _have_same_weights(draft: Draft, owner: Draft) -> bool:
-    pairs = zip(draft.weights.values(), owner.weights.values(), strict=True)
-    return draft.type in _SHARING_TYPES and all(np.array_equal(a.array, b.array) for a, b in pairs)
 
 
 def _short(value: object) -> object:

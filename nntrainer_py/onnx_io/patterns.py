@@ -104,7 +104,7 @@ def _affine_layer_norm(b: Builder, y: Value) -> Value | None:
 
 def _factors(b: Builder, y: Operand, atom: Operand | None, depth: int = 4) -> tuple[float, list[Operand]]:
     """y as a number times some values, among which `atom` is left whole."""
-    if (number := scalar(y)) is not None:
+    if (number := scalar(y)) is not None and not b.is_parameter(y):
         return number, []
     step = b.made_by.get(y)
     if step and y is not atom and depth and len(step.operands) == 2:
@@ -114,7 +114,7 @@ def _factors(b: Builder, y: Operand, atom: Operand | None, depth: int = 4) -> tu
         if step.node.op == "Mul":
             other, more = _factors(b, right, atom, depth - 1)
             return factor * other, values + more
-        if step.node.op == "Div" and (divisor := scalar(right)):
+        if step.node.op == "Div" and (divisor := scalar(right)) and not b.is_parameter(right):
             return factor / divisor, values
         if step.node.op == "Pow" and factor == 1 and (exponent := scalar(right)) in (2, 3):
             return 1.0, values * (2 if exponent == 2 else 3)
@@ -174,31 +174,42 @@ def _unscaled(b: Builder, y: Operand) -> tuple[float, Operand]:
     return (factor, values[0]) if len(values) == 1 and values[0].shape == y.shape else (1.0, y)
 
 
-def _masked(b: Builder, scores: Operand) -> Iterator[tuple[Operand, Operand | None]]:
-    """The ways to see the scores as other scores plus a mask."""
-    yield scores, None
-    yield from _operands(b, scores, "Add")
+def _masked(b: Builder, scores: Operand) -> Iterator[tuple[Operand, Operand | None, Operand | None]]:
+    """The ways to see the scores as other scores plus a mask; and where the mask replaces scores, which it keeps."""
+    yield scores, None, None
+    yield from ((first, second, None) for first, second in _operands(b, scores, "Add"))
     for truth, first, second in _operands(b, scores, "Where"):
         if (low := scalar(first)) is not None and low <= _HIDDEN_SCORE:
-            yield second, hiding(b, truth, low)
+            yield second, hiding(b, truth, low), negation(b, truth)
         if (low := scalar(second)) is not None and low <= _HIDDEN_SCORE:
-            yield first, hiding(b, negation(b, truth), low)
+            yield first, hiding(b, negation(b, truth), low), truth
+
+
+def _without_hidden_rows(b: Builder, q: Value, kept: Operand | None) -> Value:
+    """A query whose scores are all replaced attends evenly, and has no derivative. So does a query of zeros."""
+    if kept is None or len(kept.shape) < 2 or kept.shape[-2] == 1:  # a mask on the keys alone leaves some
+        return q
+    if isinstance(kept, Value):
+        return b.binary("multiply", q, b.reduce("reduce_max", kept, [len(kept.shape) - 1]))
+    rows = kept.array.any(-1, keepdims=True)
+    return q if rows.all() else b.binary("multiply", q, Constant(rows.astype("f4")))
 
 
 def _attention(b: Builder, y: Value) -> Value | None:
     weights, v = b.made_by[y].operands
-    for truth, zero, kept in _operands(b, weights, "Where"):  # PyTorch's guard against rows that are all masked
-        weights = kept if scalar(zero) == 0 and _input(b, truth, "IsNaN") is kept else weights
+    for truth, zero, plain in _operands(b, weights, "Where"):  # PyTorch's guard against rows that are all masked
+        weights = plain if scalar(zero) == 0 and _input(b, truth, "IsNaN") is plain else weights
     step = _step(b, weights, "Softmax")
     if not step or not weights or not isinstance(v, Value) or len(v.shape) < 2:
         return None
     rank, scores = len(weights.shape), step.operands[0]
     if not scores or softmax_axes(b, step.node, rank) != range(rank - 1, rank):
         return None
-    for scaled, mask in _masked(b, scores):
+    for scaled, mask, kept in _masked(b, scores):
         scale, product = _unscaled(b, scaled)
         for left, right in _operands(b, product, "MatMul") if product.shape == scores.shape else ():
             (q_scale, q), (k_scale, columns) = _unscaled(b, left), _unscaled(b, right)
             if isinstance(q, Value) and isinstance(columns, Value) and min(len(q.shape), len(columns.shape)) > 1:
+                q = _without_hidden_rows(b, q, kept)
                 return attend(b, q, b.value(swap_last(b, columns)), v, mask, scale * q_scale * k_scale)
     return None

@@ -28,6 +28,7 @@ class Unsupported(Exception):
 class Constant:
     array: NDArray[Any]
     origin: str = ""  # the initializer that it is, or was computed from
+    if_doubled: NDArray[Any] | None = None  # where it depends on an open batch size: its values for twice that
 
     @property
     def shape(self) -> Shape:
@@ -48,6 +49,8 @@ class Draft:
     keys: dict[str, object]
     stem: str
     weights: dict[str, Constant] = field(default_factory=dict)
+    module: str = ""  # these two are its node's
+    parameters: tuple[str, ...] = ()
 
 
 class BatchPlace(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 from nntrainer_py.onnx_io.builder import Builder
 from nntrainer_py.onnx_io.file import ELEMENT_TYPES, Node
 from nntrainer_py.onnx_io.operators.registry import operator
-from nntrainer_py.onnx_io.values import LARGEST, Constant, Operand, Unsupported, Value, fixed, scalar
+from nntrainer_py.onnx_io.values import Constant, Operand, Unsupported, Value, fixed, scalar
 
 _ACTIVATIONS = {
     "Relu": "relu", "Sigmoid": "sigmoid", "Tanh": "tanh", "Softplus": "softplus", "HardSwish": "hard_swish",
@@ -114,9 +114,9 @@ def _add(b: Builder, node: Node, *terms: Operand) -> Operand:
 
 @operator("Sub", takes_constants=True)
 def _subtract(b: Builder, node: Node, x: Operand, y: Operand) -> Value:
-    if isinstance(y, Constant) and not y.shape:
+    if isinstance(y, Constant) and not y.shape and not b.is_parameter(y):
         return b.binary("add", x, Constant(np.asarray(-y.array.astype(np.float32)), y.origin))
-    if isinstance(y, Value) and not x.shape and (first := scalar(x)) is not None:
+    if isinstance(y, Value) and not x.shape and (first := scalar(x)) is not None and not b.is_parameter(x):
         return b.affine(y, -1, first)
     return b.binary("subtract", x, y)
 
@@ -165,15 +165,18 @@ def _is_nan(b: Builder, node: Node, x: Value) -> Operand:
 
 
 @operator("Where", takes_constants=True)
-def where(b: Builder, node: Node, truth: Operand, x: Operand, y: Operand) -> Value:
-    """A weighted sum, so what is not chosen must be finite too. Infinite constants are made so."""
-
-    def weighted(share: Operand, of: Operand) -> Operand:
-        if isinstance(share, Constant) and isinstance(of, Constant):
-            return Constant(np.asarray(share.array * np.clip(of.array.astype(np.float32), -LARGEST, LARGEST)))
-        return b.binary("multiply", share, of)
-
-    return b.binary("add", weighted(truth, x), weighted(negation(b, truth), y))
+def _where(b: Builder, node: Node, *operands: Operand) -> Value:
+    """As a choice from a stack of both sides, since what is not chosen need not be finite."""
+    rank = max(len(each.shape) for each in operands)
+    ranked = [b.with_rank(each, rank) for each in operands]
+    model = max((each for each in ranked if isinstance(each, Value)), key=lambda each: each.batch is not None)
+    if b.batch_size > 1 and any(isinstance(x, Value) and x.batch not in (None, model.batch) for x in ranked):
+        raise Unsupported("it mixes the samples of a batch")
+    truth, *sides = (replace(b.value(b.one_sample(each, model.shape, model.batch)), batch=None) for each in ranked)
+    shape = tuple(np.broadcast_shapes(*(each.shape for each in (truth, *sides))))
+    stack = b.concat([b.unsqueeze(b.expand(side, shape), [0]) for side in reversed(sides)], 0)
+    chosen = b.gather(stack, 0, b.unsqueeze(b.expand(truth, shape), [0]))
+    return Value(chosen.layer, shape, model.batch, operands[1].kind)
 
 
 @operator("Cast")

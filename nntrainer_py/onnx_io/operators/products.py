@@ -51,6 +51,12 @@ def _stack(b: Builder, x: Value, leading: Shape, may_broadcast: bool) -> Draft:
     return b.view(x, (prod(x.shape[:-2]), *x.shape[-2:]))
 
 
+def _for_one_sample(b: Builder, *stacks: Value) -> list[Value]:
+    """Where the batch is among the leading axes of one, the others may have a matrix for each sample."""
+    model = next((x for x in stacks if x.batch and x.batch.axis < len(x.shape) - 2), None)
+    return [b.value(b.one_sample(x, model.shape, model.batch)) if model else x for x in stacks]
+
+
 @operator("MatMul", takes_constants=True)
 def _matmul(b: Builder, node: Node, x: Operand, y: Operand) -> Value:
     if isinstance(x, Value) and isinstance(y, Constant) and len(y.shape) == 2:
@@ -64,6 +70,7 @@ def _matmul(b: Builder, node: Node, x: Operand, y: Operand) -> Value:
         return b.squeeze(product, [len(product.shape) - 2])
     rank = max(len(left.shape), len(right.shape))
     left, right = (b.unsqueeze(each, range(rank - len(each.shape))) for each in (left, right))
+    left, right = _for_one_sample(b, left, right)
     b.keep_samples_apart(left, [rank - 1])
     b.keep_samples_apart(right, [rank - 2])
     if left.batch and right.batch and left.batch.axis != right.batch.axis:
@@ -78,6 +85,7 @@ def _matmul(b: Builder, node: Node, x: Operand, y: Operand) -> Value:
 def _gemm(b: Builder, node: Node, x: Operand, y: Operand, term: Operand | None = None) -> Value:
     x, y = (swap_last(b, each) if node.get(key) else each for each, key in ((x, "transA"), (y, "transB")))
     alpha, beta = node.get("alpha", 1.0), node.get("beta", 1.0)
+    term = term or b.dropped_bias(y.shape[1])
     is_bias = isinstance(term, Constant) and term.shape in ((y.shape[1],), (1, y.shape[1])) and alpha == beta == 1
     if isinstance(x, Value) and isinstance(y, Constant) and isinstance(term, Constant) and is_bias:
         return dense(b, x, y, term)
@@ -101,14 +109,16 @@ def _running_sum(b: Builder, node: Node, x: Value, axis: Operand) -> Value:
 
 def attend(b: Builder, q: Value, k: Value, v: Value, mask: Operand | None, scale: float, causal: bool = False) -> Value:
     """softmax(scale * q @ k.T + mask) @ v over the last two axes."""
+    q, k, v = _for_one_sample(b, q, k, v)
+    model = next((each for each in (q, k, v) if each.batch), q)
     leading = tuple(np.broadcast_shapes(q.shape[:-2], k.shape[:-2], v.shape[:-2]))
     inputs = [_stack(b, each, leading, False) for each in (q, v, k)]
     if mask:
-        mask = b.value(b.one_sample(mask, q.shape, q.batch))
+        mask = b.value(b.one_sample(mask, model.shape, model.batch))
         inputs.append(_stack(b, b.unsqueeze(mask, range(2 - len(mask.shape))), leading, True))
     sides = q.shape[-2], v.shape[-1]
     layer = b.layer("attention", inputs, (prod(leading), *sides), scale=scale, causal_mask=causal or None)
-    return Value(layer, (*leading, *sides), b.unsqueeze(q, range(len(leading) + 2 - len(q.shape))).batch)
+    return Value(layer, (*leading, *sides), b.unsqueeze(model, range(len(leading) + 2 - len(model.shape))).batch)
 
 
 def hiding(b: Builder, hidden: Operand, score: float = -LARGEST) -> Operand:

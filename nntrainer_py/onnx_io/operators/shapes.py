@@ -5,6 +5,7 @@ from itertools import accumulate
 from math import prod
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nntrainer_py.onnx_io.builder import MAX_INDICES, Builder
 from nntrainer_py.onnx_io.file import Node
@@ -20,6 +21,7 @@ from nntrainer_py.onnx_io.values import (
     integers,
     replaced,
 )
+from nntrainer_py.program.tensor import Shape
 
 
 def listed_axes(node: Node, axes: Operand | None, rank: int) -> list[int] | None:
@@ -30,8 +32,14 @@ def listed_axes(node: Node, axes: Operand | None, rank: int) -> list[int] | None
 
 @operator("Shape", "Size", takes_constants=True)
 def _shape(b: Builder, node: Node, x: Operand) -> Constant:
-    shape = b.whole_shape(x)[node.get("start") : node.get("end")]
-    return Constant(np.array(shape if node.op == "Shape" else prod(shape), np.int64))
+    def described(shape: Shape) -> NDArray[np.int64]:
+        shape = shape[node.get("start") : node.get("end")]
+        return np.array(shape if node.op == "Shape" else prod(shape), np.int64)
+
+    result = Constant(described(b.whole_shape(x)))
+    if b.batch_is_open and isinstance(x, Value) and x.batch:
+        result.if_doubled = described(replaced(x.shape, x.batch.axis, 2 * x.shape[x.batch.axis]))
+    return result
 
 
 @operator("Reshape")

@@ -64,7 +64,7 @@ def _convolve(
     filters, weights = w.shape[0], {"filter": w}
     if isinstance(bias, Constant) and not b.is_parameter(bias) and not bias.array.any():
         bias = None  # an exporter's stand-in for none, which must not train
-    if bias:
+    if bias := bias or b.dropped_bias(filters):
         weights["bias"] = Constant(fixed(bias, "bias").array.reshape(1, filters, 1, 1), fixed(bias, "bias").origin)
     keys |= _keys(window) | {"dilation": None if window.dilation == (1, 1) else window.dilation}
 

@@ -1,0 +1,105 @@
+"""Which stored tensors are parameters, and which layers share theirs. ONNX itself says neither.
+
+PyTorch's newer exporter tells both in its metadata. For any other file it goes by names.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from nntrainer_py.onnx_io.file import Graph
+from nntrainer_py.onnx_io.values import Constant, Draft, Operand
+
+PARAMETER_SUFFIX = re.compile(r"[._/](weight|bias|kernel|gamma|beta)(_[ih]h_l[0-9]+(_reverse)?)?$")
+
+_GENERATED_NAME = re.compile(r"onnx::.*|val_[0-9]+|_?[0-9]*|/.*")
+_BUFFER_NAME = re.compile(
+    r"(.*[._/])?(mean|std|var|eps|epsilon|pe|mask|window|inv_freq|freqs|cos|sin|fb|filters|anchors|grid)(_cached)?"
+)
+_MASK_VALUE = 1e4  # no parameter is this large
+_SHARING_TYPES = (
+    *("fully_connected", "conv2d", "conv2dtranspose", "embedding", "rnn", "gru", "lstm", "weight"),
+    *("layer_normalization", "batch_normalization"),
+)
+
+
+class Parameters:
+    def __init__(self, graph: Graph) -> None:
+        self._listed = graph.parameters
+        self._from_pytorch = graph.from_pytorch
+        # The older exporter reshapes these two kinds, and drops their names.
+        group_norms = {node.scope for node in graph.nodes if node.op == "InstanceNormalization" and node.scope}
+        renamed = [n for n in graph.nodes if n.op == "PRelu" or (n.op in ("Mul", "Add") and n.scope in group_norms)]
+        self._renamed = {name for node in renamed for name in node.inputs if name.startswith("onnx::")}
+        # And it gives each further use of a reshaped tensor a name of its own.
+        self._copies = {n.outputs[0] for n in graph.nodes if n.op == "Identity" and n.outputs}
+
+    def include(self, x: Constant) -> bool:
+        """Whether it may train, where it is no operand of a convolution, a product or a normalization."""
+        if x.kind != "f" or not x.origin:
+            return False
+        if self._listed is not None:
+            return x.origin in self._listed
+        if _GENERATED_NAME.fullmatch(x.origin):
+            return x.origin in self._renamed
+        if PARAMETER_SUFFIX.search(x.origin):
+            return True
+        may_be_parameter = x.array.size > 1 or self._from_pytorch  # which keeps plain numbers in nodes
+        return may_be_parameter and not _BUFFER_NAME.fullmatch(x.origin) and np.abs(x.array).max() < _MASK_VALUE
+
+    def owners(self, drafts: Sequence[Draft]) -> dict[Draft, Draft]:
+        """For each layer that shares weights, the first layer that has them."""
+        owners, candidates = {}, dict[object, list[Draft]]()
+        for draft in (draft for draft in drafts if draft.weights and draft.type in _SHARING_TYPES):
+            alike = candidates.setdefault((draft.type, *map(_fingerprint, draft.weights.values())), [])
+            if owner := next((other for other in alike if self._are_one(draft, other)), None):
+                owners[draft] = owner
+            else:
+                alike.append(draft)
+        return owners
+
+    def _are_one(self, a: Draft, b: Draft) -> bool:
+        """Equal values alone do not show it: exporters merge those, and untrained layers are often equal."""
+        pairs = list(zip(a.weights.values(), b.weights.values(), strict=True))
+        if not all(np.array_equal(p.array, q.array) for p, q in pairs):
+            return False
+        if a.parameters and b.parameters:
+            return a.parameters == b.parameters
+        if all(p.origin == q.origin for p, q in pairs):
+            merges_silently = self._listed is not None or not self._from_pytorch
+            return a.module == b.module or not (merges_silently and all(_is_uniform(p) for p, _ in pairs))
+        differing = [max(p.origin, q.origin, key=self._copies.__contains__) for p, q in pairs if p.origin != q.origin]
+        are_copies = all(name in self._copies and _GENERATED_NAME.fullmatch(name) for name in differing)
+        return are_copies and _called_again(a.module) == _called_again(b.module)
+
+
+def lost_its_name(x: Operand) -> bool:
+    """The older exporter computed it from a parameter or a buffer, and does not tell which."""
+    return isinstance(x, Constant) and x.origin.startswith("onnx::")
+
+
+def tied_but_apart(drafts: Iterable[Draft]) -> list[tuple[Draft, Draft]]:
+    """Layers with one matrix that they cannot share: their types differ, or one has it transposed."""
+    pairs, seen = [], dict[object, tuple[Draft, Constant]]()
+    for draft in drafts:
+        for x in draft.weights.values():
+            if draft.type != "constant" and x.array.ndim == 2 and min(x.shape) > 1 and not _is_uniform(x):
+                other, y = seen.setdefault((x.array.size, x.array[0, 0], x.array[-1, -1]), (draft, x))
+                same, turned = np.array_equal(x.array, y.array), np.array_equal(x.array.T, y.array)
+                if other is not draft and (other.type != draft.type if same else turned):
+                    pairs.append((other, draft))
+    return pairs
+
+
+def _fingerprint(x: Constant) -> tuple[object, ...]:
+    return x.shape, x.array.flat[0], x.array.flat[-1]
+
+
+def _is_uniform(x: Constant) -> bool:
+    return bool(x.array.min() == x.array.max())
+
+
+def _called_again(module: str) -> str:
+    """The older exporter numbers the later calls of a module."""
+    return re.sub(r"_[0-9]+(?=\.|$)", "", module)

@@ -1,0 +1,115 @@
+"""What PyTorch trains is what trains here, with the same ties, whichever exporter wrote the file."""
+
+import copy
+
+import pytest
+from support.models import assert_close
+from support.onnx_models import onnx  # noqa: F401
+
+import nntrainer_py as nn
+
+torch = pytest.importorskip("torch")
+
+from support.families import export  # noqa: E402
+from torch.nn import Conv1d, Embedding, GroupNorm, LayerNorm, Linear, Parameter, PReLU, Sequential  # noqa: E402
+
+RATE = 0.1
+TRAINING = ["model.loss=mse", "optimizer.type=sgd", f"optimizer.learning_rate={RATE}"]
+
+
+class Net(torch.nn.Module):
+    def __init__(self, function, **members):
+        super().__init__()
+        self.function = function
+        for name, member in members.items():
+            (self.register_buffer if type(member) is torch.Tensor else self.__setattr__)(name, member)
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+def masked_attention(net, x):
+    kept = x[..., 0] > 0
+    scores = net.q(x) @ x.transpose(1, 2)
+    return scores.masked_fill(~(kept[:, :, None] & kept[:, None]), -1e4).softmax(-1) @ x
+
+
+def with_copy(first):
+    return Sequential(first, torch.nn.Tanh(), copy.deepcopy(first))
+
+
+# Each takes (N, 4, 3).
+NETS = {
+    "buffers": lambda: Net(
+        lambda n, x: n.a((x - n.mean) / n.std), a=Linear(3, 2), mean=torch.rand(3), std=torch.rand(3) + 1
+    ),
+    "a computed table": lambda: Net(lambda n, x: n.a(x) * torch.arange(3.0).sin(), a=Linear(3, 3)),
+    "a layer called twice": lambda: Net(lambda n, x: n.a(n.a(x).tanh()), a=Linear(3, 3)),
+    "a norm called twice": lambda: Net(lambda n, x: n.norm(n.a(n.norm(x))), a=Linear(3, 3), norm=LayerNorm(3)),
+    "equal layers": lambda: with_copy(Linear(3, 3)),
+    "equal layers without a bias": lambda: with_copy(Linear(3, 3, bias=False)),
+    "a fresh encoder": lambda: torch.nn.TransformerEncoder(
+        torch.nn.TransformerEncoderLayer(3, 1, 5, 0.0, batch_first=True), 2, enable_nested_tensor=False
+    ),
+    "one number": lambda: Net(
+        lambda n, x: (1 - n.alpha) * x + n.alpha * n.a(x), a=Linear(3, 3), alpha=Parameter(torch.tensor(0.0))
+    ),
+    "group norm": lambda: Sequential(Conv1d(4, 4, 1), GroupNorm(2, 4), PReLU(4)),
+    "a zero state": lambda: Net(
+        lambda n, x: (n.a(x[:, 0]) + n.b(x.new_zeros(len(x), 2))).tanh(), a=Linear(3, 2), b=Linear(2, 2)
+    ),
+    "rows that are all masked": lambda: Net(masked_attention, q=Linear(3, 3)),
+    "a side that is not finite": lambda: Net(lambda n, x: n.a(torch.where(x > 0, x.sqrt(), x)), a=Linear(3, 2)),
+    "two outputs": lambda: Net(lambda n, x: (n.a(x), n.b(x)), a=Linear(3, 2), b=Linear(3, 2)),
+}
+
+
+def load(module, x, folder, dynamo, **options):
+    if dynamo:
+        pytest.importorskip("onnxscript")
+    return nn.load(export(module.eval(), (x,), folder / "model.onnx", dynamo, **options), overrides=TRAINING)
+
+
+def listed(outputs):
+    return list(outputs) if isinstance(outputs, tuple | list) else [outputs]
+
+
+@pytest.mark.parametrize("name", NETS)
+@pytest.mark.parametrize("dynamo", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_two_steps(name, dynamo, tmp_path):
+    torch.manual_seed(0)
+    module, x = NETS[name](), torch.randn(5, 4, 3)
+    model = load(module, x[:2], tmp_path, dynamo, folded=name != "one number")  # or 1 - alpha is stored
+    optimizer = torch.optim.SGD(module.parameters(), RATE)
+    labels = [torch.randn_like(y) for y in listed(module(x))]
+    for _ in range(2):
+        optimizer.zero_grad()
+        sum(map(torch.nn.functional.mse_loss, listed(module(x)), labels)).backward()
+        optimizer.step()
+        model.train_step(x.numpy(), [label.numpy() for label in labels])
+    for ours, theirs in zip(listed(model.predict(x.numpy())), listed(module(x)), strict=True):
+        assert_close(ours, theirs.detach(), 1e-4)
+
+
+def test_a_tie_that_cannot_be_kept_is_told(tmp_path):
+    module = Sequential(Embedding(7, 4), Linear(4, 7, bias=False))
+    module[1].weight = module[0].weight
+    with pytest.warns(nn.Notice, match="each trains a copy"):
+        load(module, torch.randint(0, 7, (2, 3)), tmp_path, False)
+
+
+def test_a_parameter_that_lost_its_name_is_told(tmp_path):
+    module = Net(lambda n, x: x + n.positions[:, :4], positions=Parameter(torch.randn(1, 9, 3)))
+    with pytest.warns(nn.Notice, match="do_constant_folding=False"):
+        load(module, torch.randn(2, 4, 3), tmp_path, False)
+
+
+def test_arithmetic_with_an_open_batch_size_is_refused(tmp_path):
+    with pytest.raises(nn.ConfigError, match="computes with the size of the batch"):
+        load(Net(lambda n, x: x / x.shape[0]), torch.randn(2, 3), tmp_path, False, free_batch=True)
+
+
+@pytest.mark.slow
+def test_a_convolution_keeps_its_name_when_its_norm_is_folded_in(tmp_path):
+    module = Net(lambda n, x: n.norm(n.conv(x)), conv=torch.nn.Conv2d(2, 3, 1), norm=torch.nn.BatchNorm2d(3))
+    assert list(load(module, torch.randn(2, 2, 3, 3), tmp_path, True).get_weights()) == ["conv:filter", "conv:bias"]
