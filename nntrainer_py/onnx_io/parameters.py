@@ -32,8 +32,6 @@ class Parameters:
         group_norms = {node.scope for node in graph.nodes if node.op == "InstanceNormalization" and node.scope}
         renamed = [n for n in graph.nodes if n.op == "PRelu" or (n.op in ("Mul", "Add") and n.scope in group_norms)]
         self._renamed = {name for node in renamed for name in node.inputs if name.startswith("onnx::")}
-        # And it gives each further use of a reshaped tensor a name of its own.
-        self._copies = {n.outputs[0] for n in graph.nodes if n.op == "Identity" and n.outputs}
 
     def include(self, x: Constant) -> bool:
         """Whether it may train, where it is no operand of a convolution, a product or a normalization."""
@@ -69,9 +67,9 @@ class Parameters:
         if all(p.origin == q.origin for p, q in pairs):
             merges_silently = self._listed is not None or not self._from_pytorch
             return a.module == b.module or not (merges_silently and all(_is_uniform(p) for p, _ in pairs))
-        differing = [max(p.origin, q.origin, key=self._copies.__contains__) for p, q in pairs if p.origin != q.origin]
-        are_copies = all(name in self._copies and _GENERATED_NAME.fullmatch(name) for name in differing)
-        return are_copies and _called_again(a.module) == _called_again(b.module)
+        # The older exporter gives each use of a reshaped tensor a name of its own.
+        named_alike = all(p.origin == q.origin or lost_its_name(p) or lost_its_name(q) for p, q in pairs)
+        return named_alike and bool(a.module) and _called_again(a.module) == _called_again(b.module)
 
 
 def lost_its_name(x: Operand) -> bool:

@@ -45,6 +45,7 @@ NETS = {
     ),
     "a computed table": lambda: Net(lambda n, x: n.a(x) * torch.arange(3.0).sin(), a=Linear(3, 3)),
     "a layer called twice": lambda: Net(lambda n, x: n.a(n.a(x).tanh()), a=Linear(3, 3)),
+    "a layer called at two ranks": lambda: Net(lambda n, x: n.a(n.a(x).tanh().mean(1)), a=Linear(3, 3)),
     "a norm called twice": lambda: Net(lambda n, x: n.norm(n.a(n.norm(x))), a=Linear(3, 3), norm=LayerNorm(3)),
     "equal layers": lambda: with_copy(Linear(3, 3)),
     "equal layers without a bias": lambda: with_copy(Linear(3, 3, bias=False)),
