@@ -126,6 +126,7 @@ def test_an_overflow_in_the_frozen_part_is_told_at_its_layer(data):
 
 @pytest.mark.filterwarnings("ignore:.*nothing is cached")
 @pytest.mark.parametrize("seeds", [range(12), pytest.param(range(12, 80), marks=pytest.mark.slow)])
+@pytest.mark.filterwarnings("ignore:.*a softmax over one value")
 def test_random_graphs_with_their_first_layers_frozen(seeds):
     cut = 0
     for seed in seeds:
