@@ -233,8 +233,12 @@ class Model:
     def load_weights(self, path: Path) -> None:
         """Read a `.bin` or a `.safetensors`. The optimizer starts afresh, unless the config says `continue_train`."""
         with self._exclusive():
-            self._take_notes(read_weights(os.fspath(path), self._engine, self._settings.continue_train))
-            self._has_initial_weights = False
+            self._load_weights(os.fspath(path), lazily=False)
+
+    def _load_weights(self, path: str, lazily: bool = True) -> None:
+        """`lazily` checks the file now and reads it once there is a plan, so a refusal has allocated nothing."""
+        self._take_notes(read_weights(path, self._engine, self._settings.continue_train, lazily))
+        self._has_initial_weights = False
 
     def save_weights(self, path: Path, *, optimizer_state: bool = True, trainable_only: bool = False) -> None:
         """Write a `.bin` or a `.safetensors`, atomically. Only the latter can hold just what trains."""
@@ -293,8 +297,7 @@ class Model:
             self._trainer.weights_were_replaced()
         else:
             self._run = RunState(notes.epochs)
-        class_names = self._settings.classes or notes.class_names or self.class_names
-        self._schema = replace(self._schema, class_names=class_names, headings=notes.headings or self._schema.headings)
+        self._take_names(self._settings.classes or notes.class_names, notes.headings)
 
     def _warn_if_untrained(self) -> None:
         saved = self._settings.save_path
@@ -324,7 +327,11 @@ class Model:
             settings.seed = checkpoint.seed
         if settings.classes and checkpoint.class_names not in (None, settings.classes):
             raise WeightsError("this checkpoint belongs to another model: its classes are not the config's", place)
-        self._schema = replace(self._schema, class_names=checkpoint.class_names or self.class_names)
+        self._take_names(checkpoint.class_names, checkpoint.state.headings)
+
+    def _take_names(self, classes: tuple[str, ...] | None, headings: tuple[str, ...] | None) -> None:
+        schema = self._schema
+        self._schema = replace(schema, class_names=classes or schema.class_names, headings=headings or schema.headings)
 
     def _adopt_class_names(self, train: Any) -> None:
         """Number the classes as training on this data did, unless the config names them."""
@@ -349,13 +356,10 @@ class Model:
         """A table's columns are matched to those that the weights were trained on, or else to the config's."""
         if isinstance(data, FILE_SOURCES):
             if not self._schema.headings:
-                self._take_headings(self._spec.data.get("train_set"))
+                self._take_names(None, table_headings(self._spec.data.get("train_set"), self._schema))
             if trains:
-                self._take_headings(data)
+                self._take_names(None, table_headings(data, self._schema))
         return open_dataset(data, self._schema, labels_optional)
-
-    def _take_headings(self, data: Any) -> None:
-        self._schema = replace(self._schema, headings=table_headings(data, self._schema) or self._schema.headings)
 
     def _training_data(self, train: Any, valid: Any, opened: ExitStack) -> tuple[Dataset, Dataset | None]:
         if train is None:

@@ -13,8 +13,8 @@ from nntrainer_py.engine import Engine
 from nntrainer_py.errors import DataError
 from nntrainer_py.graph import NetworkGraph
 from nntrainer_py.layers.losses import Loss
+from nntrainer_py.pieces import pieces
 from nntrainer_py.program.tensor import Shape
-from nntrainer_py.store import pieces
 from nntrainer_py.training.diagnosis import explain_loss
 
 Scores = dict[str, Any]

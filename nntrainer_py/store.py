@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from nntrainer_py.backends.arena import Arena, view
 from nntrainer_py.backends.base import Array, Backend
 from nntrainer_py.backends.host import HostBackend
 from nntrainer_py.memory.plan import home_slots, persistent_offsets
+from nntrainer_py.pieces import pieces
 from nntrainer_py.program.state import State, Weight
 from nntrainer_py.program.tensor import Purpose, Storage, Tensor
 from nntrainer_py.program.transfers import flat
@@ -19,19 +19,6 @@ from nntrainer_py.weights_file import WeightsFile
 
 if TYPE_CHECKING:
     from nntrainer_py.backends.swap import SwapFile
-
-_PIECE = 1 << 15  # values that are initialized, read or written at a time
-
-
-def pieces(array: Array, start: int = 0) -> Iterator[tuple[int, Array]]:
-    """Small views that cover an array in row-major order, each with the position of its first value."""
-    row = prod(array.shape[1:])
-    if row > _PIECE:
-        for i in range(len(array)):
-            yield from pieces(array[i], start + i * row)
-    else:
-        for i in range(0, len(array), _PIECE // row):
-            yield start + i * row, array[i : i + _PIECE // row]
 
 
 class _Source(NamedTuple):

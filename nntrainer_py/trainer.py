@@ -93,6 +93,7 @@ class Trainer:
     def run(self) -> None:
         state, patience = self.state, self._settings.patience or inf
         state.data_size, state.shuffled = self.datasets[0].size, self._settings.shuffle
+        state.headings = self.schema.headings
         self._restart_checkpoint_clock()
         try:
             while state.epochs < self.last_epoch and state.epochs_since_best < patience:

@@ -15,7 +15,7 @@ PACKAGE = ROOT / "nntrainer_py"
 
 # Each part imports only from those before it.
 PIPELINE = """
-    errors text files randomness weights_file
+    errors text files pieces randomness weights_file
     config data templates
     program ops layers optimizers graph
     tuning passes memory backends budget frozen_part compiler data_steps

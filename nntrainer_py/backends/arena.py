@@ -67,7 +67,7 @@ class Arena:
         try:
             with open("/proc/self/pagemap", "rb", buffering=0) as file:
                 file.seek(8 * (self.address // mmap.PAGESIZE))
-                entries = np.frombuffer(file.read(8 * (self.nbytes // mmap.PAGESIZE)), np.uint64)
+                entries = np.frombuffer(file.read(8 * -(-self.nbytes // mmap.PAGESIZE)), np.uint64)
         except OSError:
             return 0
         return mmap.PAGESIZE * int(np.count_nonzero(entries & _PRESENT_AND_OWN == _PRESENT_AND_OWN))

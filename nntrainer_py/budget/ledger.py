@@ -41,7 +41,8 @@ class Ledger:
         if backend.target.on_device:
             return backend.memory_outside_arena()
         touched = backend.arena.touched_bytes()
-        if touched or not backend.arena.nbytes:  # else the system does not tell, and the last figure stands
+        # Where the system does not tell what is touched, an earlier figure stands.
+        if touched or not backend.arena.nbytes or not self._outside:
             self._outside = resident_bytes() - touched
         return self._outside + self.working_bytes + ALLOWANCE_BYTES + SWAP_ALLOWANCE_BYTES * self._swaps
 

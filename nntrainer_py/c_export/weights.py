@@ -13,10 +13,11 @@ from nntrainer_py import randomness
 from nntrainer_py.backends.base import Array
 from nntrainer_py.c_export import text
 from nntrainer_py.graph import NetworkGraph
+from nntrainer_py.pieces import pieces
 from nntrainer_py.program.initializers import Initializer
 from nntrainer_py.program.state import Weight
 from nntrainer_py.program.tensor import Storage, Tensor
-from nntrainer_py.store import Store, pieces
+from nntrainer_py.store import Store
 
 _LAWS: dict[str, Initializer] = {
     "CONSTANT": lambda key, positions: np.ones(positions.shape, np.float32),
@@ -95,6 +96,7 @@ def write_weight_table(graph: NetworkGraph, offsets: Mapping[Storage, int], pers
         body = text.listed([f".{name} = {value}" for name, value in fields.items()], " " * 8, per_line=2)
         entries.append(f"    {{  {text.comment(weight.full_name)}\n{body}\n    }},\n")
     blocks.append(f"const Weight model_weights[] = {{\n{''.join(entries)}    {{.name = NULL}},\n}};")
+    blocks.append(f"const bool weights_are_sorted = {str(saved == graph.saved_weights('sorted')).lower()};")
     slots = [offsets[slot.storage] for weight in weights for slot in weight.slots.values()]
     start = min(slots, default=persistent_bytes)
     blocks.append(f"const size_t clock_offset = {offsets[graph.state.clock.storage] // 4};")

@@ -38,7 +38,7 @@ def run(args: Namespace) -> None:
         check_writable(args.trace, Error)
     model = open_model(args, spec)
     if args.weights:
-        model.load_weights(args.weights)
+        model._load_weights(args.weights)
     benchmark = Benchmark(model._engine, model.batch_size)
     result = benchmark.time(args.seconds)
     sections = [_describe(result)]

@@ -57,6 +57,8 @@ def _convert_data(args: Namespace) -> None:
     refuse_to_overwrite(args.output, args, spec)
     model = load(spec, backend="numpy")
     model._require_loss()
+    if (saved := model._settings.save_path) and os.path.exists(saved):  # for its classes and headings
+        model._load_weights(saved)
     number_classes_as_in_training(model, spec)
     with model._open(source) as data:
         write_raw(args.output, data, model._schema, model.batch_size)

@@ -41,7 +41,7 @@ def run(args: Namespace) -> None:
 def _export_onnx(args: Namespace, spec: ModelSpec) -> None:
     from nntrainer_py.onnx_io import export_onnx
 
-    refuse_to_overwrite(args.onnx, args, spec)
+    refuse_to_overwrite(args.onnx, args, spec, args.weights, ModelSettings(spec.model).save_path)
     export_onnx(open_trained_model(args, spec), args.onnx)
     print(f"wrote {args.onnx}")
 

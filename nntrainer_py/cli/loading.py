@@ -57,9 +57,9 @@ def open_trained_model(args: Namespace, spec: ModelSpec) -> Model:
     model = open_model(args, spec)
     saved = model._settings.save_path
     if args.weights:
-        model.load_weights(args.weights)
+        model._load_weights(args.weights)
     elif saved and os.path.exists(saved):
-        model.load_weights(saved)
+        model._load_weights(saved)
         tell(f"using the weights in {saved}")
     elif model._graph.saved_weights() and not _is_pretrained(model, spec):
         missing = f"{saved} does not exist" if saved else "the config has no save_path"
@@ -82,9 +82,9 @@ def data_files(section: Section) -> list[str]:
     ]
 
 
-def refuse_to_overwrite(output: str, args: Namespace, spec: ModelSpec) -> None:
+def refuse_to_overwrite(output: str, args: Namespace, spec: ModelSpec, *more: str | None) -> None:
     """An output must not replace the config, its data, or anything else that the command reads."""
-    inputs = [args.model, *args.plugin, *spec.backbone_files]
+    inputs = [args.model, *args.plugin, *spec.backbone_files, *filter(None, more)]
     inputs += [path for section in spec.data.values() for path in data_files(section)]
     if os.path.isfile(output) and any(os.path.isfile(path) and os.path.samefile(output, path) for path in inputs):
         raise Error("this is one of the command's inputs; write to another file", Place(output))

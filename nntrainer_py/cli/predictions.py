@@ -5,6 +5,7 @@ import re
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from itertools import chain, islice
 from math import prod
 
 import numpy as np
@@ -17,6 +18,7 @@ from nntrainer_py.model import Model
 Batches = Iterable[list[Array]]  # for each batch, the model's outputs
 
 _NPY_HEADER_BYTES = 128  # room for any shape of four axes, so that it can be filled in last
+_CELLS_IN_A_PIECE = 1024
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 
 
@@ -24,17 +26,25 @@ def csv_pieces(batches: Batches, model: Model, files: Sequence[str] | None) -> I
     """A header, then a line for each sample: its file if it is one, a classifier's best class, and all values."""
     classes = _classes(model)
     cells = [text_cell(name) for name in classes]
-    header = ("file," if files else "") + ",".join(map(text_cell, _headings(model, classes))) + "\n"
-    prefixes = (f"{text_cell(file)}," for file in files or ())
+    header = _line(map(text_cell, chain(["file"] if files else [], _headings(model, classes))))
+    names = map(text_cell, files or ())
     for outputs in batches:
-        yield header  # only now, so that data that cannot be read prints nothing
-        header = ""
+        yield from header  # once, and only now, so that data that cannot be read prints nothing
         for sample in zip(*outputs, strict=True):
             scores = sample[0].ravel()
             best = [cells[int(scores[0] > 0.5 if len(scores) == 1 else scores.argmax())]] if classes else []
             # str gives the fewest digits that read back as the same float32.
             values = (str(value) for output in sample for value in output.flat)
-            yield next(prefixes, "") + ",".join([*best, *values]) + "\n"
+            yield from _line(chain(islice(names, 1), best, values))
+
+
+def _line(cells: Iterator[str]) -> Iterator[str]:
+    """In pieces, since a row may have millions of cells."""
+    separator = ""
+    while some := list(islice(cells, _CELLS_IN_A_PIECE)):
+        yield separator + ",".join(some)
+        separator = ","
+    yield "\n"
 
 
 def text_cell(text: str) -> str:
@@ -54,15 +64,15 @@ def _classes(model: Model) -> Sequence[str]:
     return [names[number] if number < len(names) else str(number) for number in range(count)]
 
 
-def _headings(model: Model, classes: Sequence[str]) -> list[str]:
+def _headings(model: Model, classes: Sequence[str]) -> Iterable[str]:
     outputs = model._graph.outputs
     if classes:
         return ["class", *classes[-prod(outputs[0].shape) :]]
-    return [
+    return (
         f"{port.name}_{number}" if prod(port.shape) > 1 else port.name
         for port in outputs
         for number in range(prod(port.shape))
-    ]
+    )
 
 
 def npy_paths(path: str, outputs: int) -> list[str]:

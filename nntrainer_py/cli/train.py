@@ -54,7 +54,7 @@ def run(args: Namespace) -> None:
     for path in (*saved, *checkpoint_paths(settings), *metrics_paths(settings)):
         refuse_to_overwrite(path, args, spec)
     if args.weights:
-        model.load_weights(args.weights)
+        model._load_weights(args.weights)
     test_set = spec.data.get("test_set")
     for path in data_files(test_set) if test_set else ():
         if not os.path.exists(path):  # told now, and not after hours of training

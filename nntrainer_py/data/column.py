@@ -8,6 +8,7 @@ from nntrainer_py.data.classes import ClassNames, number_classes
 from nntrainer_py.data.samples import Array, Rows, Samples
 from nntrainer_py.data.schema import Field, Shape
 from nntrainer_py.errors import DataError, Place
+from nntrainer_py.pieces import pieces
 
 
 class Column:
@@ -35,30 +36,30 @@ class Column:
             for start in range(0, len(rows), step):
                 some, piece = rows[start : start + step], out[start : start + step]
                 samples.copy(some, piece)
-                if self.indexed:
-                    self._require(self._is_class(piece), some)
-                elif is_float:
-                    self._require(piece < np.inf if self.field.is_mask else np.isfinite(piece), some)
+                if self.indexed or is_float:
+                    for first, part in pieces(piece):
+                        if not (valid := self._is_valid(part)).all():
+                            raise self._refusal(some, first + int(valid.argmin()), piece[0].size)
 
-    def _is_class(self, indices: Array) -> Array:
-        valid: Array = np.minimum(np.abs(np.rint(indices)), self.field.classes - 1) == indices
+    def _is_valid(self, values: Array) -> Array:
+        if not self.indexed:
+            return np.asarray(values < np.inf if self.field.is_mask else np.isfinite(values))
+        valid: Array = np.minimum(np.abs(np.rint(values)), self.field.classes - 1) == values
         if self.field.ignored is not None:
-            valid |= indices == self.field.ignored
+            valid |= values == self.field.ignored
         return valid
 
-    def _require(self, valid: Array, rows: Rows) -> None:
-        if np.count_nonzero(valid) == valid.size:
-            return
-        position, element = divmod(int(valid.argmin()), valid[0].size)
+    def _refusal(self, rows: Rows, at: int, sample_size: int) -> DataError:
+        position, element = divmod(at, sample_size)
         row = int(rows[position])
         value = self.samples.take(range(row, row + 1)).flat[element]
-        where = f"sample {self.first + row}" + (f", element {element}" if valid[0].size > 1 else "")
+        where = f"sample {self.first + row}" + (f", element {element}" if sample_size > 1 else "")
         if self.indexed:
             problem = not_a_class(str(value), self.field)
         else:
             reason = "too large for float32" if np.isfinite(value) else "not a finite number"
             problem = f"the value {value!s} for '{self.field.name}' is {reason}"
-        raise DataError(f"{where} (counting from 0): {problem}", self.place)
+        return DataError(f"{where} (counting from 0): {problem}", self.place)
 
 
 def label_column(

@@ -50,6 +50,7 @@ class StoredDataset(Dataset):
         self.size = common_count(columns) if subset is None else len(subset)
         self.has_labels = bool(labels)
         self.deterministic = True
+        self.working_bytes = max(column.samples.working_bytes for column in columns)
         self.class_names = next((label.class_names for label in labels if label.class_names), schema.class_names)
         self._columns = columns
         self._schema = schema

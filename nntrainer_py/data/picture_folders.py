@@ -38,7 +38,6 @@ class PictureDataset(StoredDataset):
     ) -> None:
         super().__init__(columns, schema, subset)
         self.deterministic = not augments
-        self.working_bytes = pictures.working_bytes
         self.sample_names = pictures.paths if subset is None else None
         self._pictures = pictures
 

@@ -36,7 +36,8 @@ _TO_UPRIGHT = {
 }
 _SIDEWAYS = (5, 6, 7, 8)
 # Pillow takes 4 bytes a pixel, and a picture with transparency is held three times on its way to being resized.
-_BYTES_PER_PIXEL = 12
+# The heap may keep a fourth copy, from the picture before.
+_BYTES_PER_PIXEL = 16
 _BUFFER_BYTES = 3 << 20  # the decoder's own, and the picture between the two passes of resizing
 
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from nntrainer_py.data.schema import Shape
 from nntrainer_py.data.storage import PIECE_BYTES, File
+from nntrainer_py.pieces import pieces
 
 Array = NDArray[Any]
 Rows = range | NDArray[np.integer[Any]]  # which samples; a range has step 1
@@ -25,6 +26,7 @@ class Samples(ABC):
     count: int
     shape: Shape  # of one sample
     dtype: np.dtype[Any]
+    working_bytes = 0  # what reading may take, where that is more than a piece
 
     @abstractmethod
     def take(self, rows: Rows) -> Array:
@@ -95,6 +97,12 @@ class FileSamples(Samples):
         if self._nbytes >= _DIRECT_BYTES and out.dtype == self.dtype and out[0].flags.c_contiguous:
             for offset, sample in zip(self._offsets(rows), out, strict=True):
                 self._file.read_into(offset, sample.data.cast("B"))
+        elif self._nbytes > PIECE_BYTES:
+            size = self.dtype.itemsize
+            for offset, sample in zip(self._offsets(rows), out, strict=True):
+                for start, piece in pieces(sample):
+                    data = self._file.read(offset + start * size, piece.size * size)
+                    piece[...] = np.frombuffer(data, self.dtype).reshape(piece.shape)
         else:
             super().copy(rows, out)
 

@@ -23,6 +23,8 @@ from nntrainer_py.errors import DataError, Place, suggestion
 # A first column under one of these is left out. One called "index" might be an input, if the count says so.
 _ROW_NUMBER_HEADINGS = ("", "unnamed: 0", "id")
 _REMEMBERED_LABELS = 1024
+# Parsing holds a few rows as Python strings, which a budget must count once the table is wide.
+_BYTES_PER_COLUMN, _COLUMNS_FOR_FREE = 700, 2048
 
 
 class Assignment(NamedTuple):
@@ -213,7 +215,9 @@ class _FieldReader:
 
     def _samples(self) -> Samples:
         self._flush()
-        return FileSamples(self._spool, 0, self._count, (len(self._columns),), np.dtype(np.float32))
+        samples = FileSamples(self._spool, 0, self._count, (len(self._columns),), np.dtype(np.float32))
+        samples.working_bytes = _BYTES_PER_COLUMN * max(self._dialect.width - _COLUMNS_FOR_FREE, 0)
+        return samples
 
     def finish(self) -> Column:
         return Column(self._samples(), self._field, Place(self._path))

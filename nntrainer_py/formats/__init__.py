@@ -37,8 +37,8 @@ def read_configured_weights(engine: Engine) -> Notes:
     return notes
 
 
-def read_weights(path: str, engine: Engine, resume: bool) -> Notes:
-    loaded = _read(path, engine, resume, lazily=False)
+def read_weights(path: str, engine: Engine, resume: bool, lazily: bool) -> Notes:
+    loaded = _read(path, engine, resume, lazily)
     warn_of_missing(loaded.missing, Place(path))
     return loaded.notes
 

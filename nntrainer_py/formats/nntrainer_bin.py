@@ -16,8 +16,8 @@ from nntrainer_py.backends.base import Array
 from nntrainer_py.engine import Engine
 from nntrainer_py.errors import Place, WeightsError
 from nntrainer_py.files import atomic_write
+from nntrainer_py.pieces import pieces
 from nntrainer_py.program.state import Weight
-from nntrainer_py.store import pieces
 from nntrainer_py.weights_file import WeightsFile
 
 _MARKER = b"adam"
@@ -41,6 +41,7 @@ def _has_moments(weight: Weight) -> bool:
 
 def write_bin(path: str, engine: Engine, epochs: int, with_optimizer: bool) -> None:
     weights = engine.compiler.graph.saved_weights()
+    with_optimizer &= weights == engine.compiler.graph.saved_weights("sorted")  # the marker implies that order
     trained = [weight for weight in weights if weight.trainable]
     with atomic_write(path, WeightsError) as file:
         for weight in weights:
@@ -77,6 +78,9 @@ def read_bin(path: str, engine: Engine, resume: bool, lazily: bool = False) -> i
         if not os.path.isfile(path):
             raise WeightsError("this is not a file" if os.path.exists(path) else "there is no such file", Place(path))
         with open(path, "rb") as file:
+            file.seek(_nbytes(weights))
+            if file.read(len(_MARKER)) == _MARKER:  # nntrainer sorted its layers before it began to write this
+                weights = engine.compiler.graph.saved_weights("sorted")
             tail = _read_tail(file, weights, Place(path))
             file.seek(0)
             for weight in weights:

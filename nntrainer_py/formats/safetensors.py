@@ -15,8 +15,8 @@ import numpy as np
 from nntrainer_py.backends.base import Array
 from nntrainer_py.errors import Place, WeightsError
 from nntrainer_py.files import atomic_write
+from nntrainer_py.pieces import pieces
 from nntrainer_py.program.tensor import Shape
-from nntrainer_py.store import pieces
 
 MAX_HEADER_BYTES = 16 << 20
 _LENGTH = struct.Struct("<Q")

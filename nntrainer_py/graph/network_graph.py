@@ -99,9 +99,9 @@ class NetworkGraph:
             values,
         )
 
-    def saved_weights(self) -> list[Weight]:
+    def saved_weights(self, weight_order: str | None = None) -> list[Weight]:
         """In the order of a `.bin`, which holds a shared weight once."""
-        order = self.declared if self.settings.weight_order == "file" else self.nodes
+        order = self.declared if (weight_order or self.settings.weight_order) == "file" else self.nodes
         rank = {node.name: position for position, node in enumerate(order)}
 
         def place(weight: Weight) -> int:

@@ -69,7 +69,7 @@ class Parameters:
             return a.module == b.module or not (merges_silently and all(_is_uniform(p) for p, _ in pairs))
         # The older exporter gives each use of a reshaped tensor a name of its own.
         named_alike = all(p.origin == q.origin or lost_its_name(p) or lost_its_name(q) for p, q in pairs)
-        return named_alike and bool(a.module) and _called_again(a.module) == _called_again(b.module)
+        return named_alike and bool(a.module) and b.module in (a.module, _called_again(a.module))
 
 
 def lost_its_name(x: Operand) -> bool:
@@ -78,16 +78,23 @@ def lost_its_name(x: Operand) -> bool:
 
 
 def tied_but_apart(drafts: Iterable[Draft]) -> list[tuple[Draft, Draft]]:
-    """Layers with one matrix that they cannot share: their types differ, or one has it transposed."""
+    """Layers with one matrix that they cannot share: their types or biases differ, or one has it transposed."""
     pairs, seen = [], dict[object, tuple[Draft, Constant]]()
     for draft in drafts:
         for x in draft.weights.values():
-            if draft.type != "constant" and x.array.ndim == 2 and min(x.shape) > 1 and not _is_uniform(x):
-                other, y = seen.setdefault((x.array.size, x.array[0, 0], x.array[-1, -1]), (draft, x))
+            if draft.type != "constant" and sum(size > 1 for size in x.shape) > 1 and not _is_uniform(x):
+                other, y = seen.setdefault((x.array.size, x.array.flat[0], x.array.flat[-1]), (draft, x))
                 same, turned = np.array_equal(x.array, y.array), np.array_equal(x.array.T, y.array)
-                if other is not draft and (other.type != draft.type if same else turned):
+                if other is not draft and (not _is_copy(draft, other) if same else turned):
                     pairs.append((other, draft))
     return pairs
+
+
+def _is_copy(a: Draft, b: Draft) -> bool:
+    """As the layers of an untrained stack often are."""
+    weights = zip(a.weights.values(), b.weights.values(), strict=False)
+    is_apart = a.type == b.type and set(a.parameters).isdisjoint(b.parameters)
+    return is_apart and all(np.array_equal(p.array, q.array) for p, q in weights)
 
 
 def _fingerprint(x: Constant) -> tuple[object, ...]:
@@ -100,4 +107,4 @@ def _is_uniform(x: Constant) -> bool:
 
 def _called_again(module: str) -> str:
     """The older exporter numbers the later calls of a module."""
-    return re.sub(r"_[0-9]+(?=\.|$)", "", module)
+    return re.sub(r"_[0-9]+$", "", module)

@@ -187,7 +187,7 @@ def _masked(b: Builder, scores: Operand) -> Iterator[tuple[Operand, Operand | No
 
 def _without_hidden_rows(b: Builder, q: Value, kept: Operand | None) -> Value:
     """A query whose scores are all replaced attends evenly, and has no derivative. So does a query of zeros."""
-    if kept is None or len(kept.shape) < 2 or kept.shape[-2] == 1:  # a mask on the keys alone leaves some
+    if kept is None or not kept.shape:
         return q
     if isinstance(kept, Value):
         return b.binary("multiply", q, b.reduce("reduce_max", kept, [len(kept.shape) - 1]))

@@ -6,11 +6,11 @@ import numpy as np
 
 from nntrainer_py.backends.base import Array
 from nntrainer_py.compiler import Compiler, Mode, Step
+from nntrainer_py.pieces import pieces
 from nntrainer_py.program.kernels import CHECK_INDEX, GATHER, SOFTMAX_LOSS
 from nntrainer_py.program.program import Program
 from nntrainer_py.program.tensor import Shape, Storage
 from nntrainer_py.randomness import derive_key, random_bits, uniform
-from nntrainer_py.store import pieces
 
 _MOST_SAMPLES = 4
 

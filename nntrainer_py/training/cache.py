@@ -21,7 +21,7 @@ from nntrainer_py.data.storage import File, is_in_ram
 from nntrainer_py.data_steps import steps_over
 from nntrainer_py.engine import Engine
 from nntrainer_py.errors import DataError, Place, warn
-from nntrainer_py.store import pieces
+from nntrainer_py.pieces import pieces
 
 # Slow flash reads about 100 MB/s beside a processor of 10 GFLOP/s.
 _FLOPS_WORTH_A_BYTE = 100

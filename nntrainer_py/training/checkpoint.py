@@ -24,8 +24,9 @@ from nntrainer_py.engine import Engine
 from nntrainer_py.errors import Place, WeightsError
 from nntrainer_py.files import atomic_write
 from nntrainer_py.graph import NetworkGraph
+from nntrainer_py.pieces import pieces
 from nntrainer_py.program.tensor import Tensor, spell
-from nntrainer_py.store import Store, pieces
+from nntrainer_py.store import Store
 from nntrainer_py.training.diagnosis import diverged, lasting_tensors
 from nntrainer_py.training.state import RECORD_KEYS, Record, RunState
 
@@ -102,6 +103,7 @@ def _contents(engine: Engine, state: RunState, class_names: tuple[str, ...] | No
         "loss_sum": state.loss_sum,
         "data_size": state.data_size,
         "shuffled": state.shuffled,
+        "columns": state.headings,
     }
     text = json.dumps(header, separators=(",", ":")).encode()
     yield _PREFIX.pack(_MAGIC, VERSION, len(text)) + text
@@ -223,6 +225,7 @@ def _state(header: dict[str, Any]) -> RunState:
         _number(header["loss_sum"]),
         None if header["data_size"] is None else _count(header["data_size"]),
         _typed(header["shuffled"], bool),
+        tuple(_typed(name, str) for name in _typed(header.get("columns", []), list)),
     )
     if state.data_size is not None and state.samples > state.data_size:
         raise ValueError

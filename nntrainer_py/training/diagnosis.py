@@ -11,10 +11,10 @@ from nntrainer_py.errors import TrainingError, warn
 from nntrainer_py.graph import NetworkGraph
 from nntrainer_py.memory.plan import Plan, make_plan
 from nntrainer_py.passes import Optimizations, optimize
+from nntrainer_py.pieces import pieces
 from nntrainer_py.program.program import Phase
 from nntrainer_py.program.tensor import Purpose, Storage, Tensor
 from nntrainer_py.program.transfers import TRANSFERS
-from nntrainer_py.store import pieces
 
 _Span = tuple[str, str]  # the first and the last layer of a call, which differ where it is fused
 

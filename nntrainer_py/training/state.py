@@ -20,6 +20,7 @@ class RunState:
     # What `samples` is a position in.
     data_size: int | None = None
     shuffled: bool = True
+    headings: tuple[str, ...] = ()  # of the training table
 
     def restart_epoch(self) -> None:
         self.samples, self.loss_sum = 0, 0.0

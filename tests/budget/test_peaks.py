@@ -145,3 +145,48 @@ def test_a_refusal_allocates_nothing_and_names_a_budget_that_is_just_enough(name
     print(f"\n{name}: {refused.peak=:.1f} {least=} {peak=:.1f}")
     assert refused.peak < 60 and peak <= least
     train(int(0.88 * least), status=2)
+
+
+UNUSUAL = {
+    "few weights": ("3:64:64", 128, "[pool]\ntype = pooling2d\npooling = global_average", "eval"),
+    "large samples of float64": ("3:768:768", 2, "", "eval"),
+    "large outputs as text": ("3:256:256", 1, "", "predict"),
+}
+
+
+def least_budget_holds(*arguments):
+    def run(budget):
+        command = [TIME, "-f", "%M", sys.executable, "-m", "nntrainer_py", *arguments, "--budget", f"{budget}MiB"]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    least = int(re.search(r"smallest budget that would do is (\d+)MiB", run(20).stderr)[1])
+    result = run(least)
+    return result.returncode == 0 and int(result.stderr.split()[-1]) <= 1024 * least
+
+
+@measures
+@pytest.mark.parametrize("case", UNUSUAL)
+def test_the_smallest_budget_holds_off_the_benchmark(case, tmp_path, monkeypatch):
+    shape, batch, more, command = UNUSUAL[case]
+    monkeypatch.chdir(tmp_path)
+    convolution = f"[conv]\ntype = conv2d\ninput_shape = {shape}\nfilters = 3\nkernel_size = 1"
+    Path("m.ini").write_text(f"[Model]\nloss = mse\nbatch_size = {batch}\n{convolution}\n{more}")
+    (model := nn.load("m.ini")).save_weights("m.bin")
+    x = np.ones((batch, *model._graph.inputs[0].shape))
+    np.savez("d.npz", x=x, y=model.predict(x).astype("f8"))
+    assert least_budget_holds(command, "m.ini", "--data", "d.npz", "--weights", "m.bin")
+
+
+@measures
+def test_the_smallest_budget_holds_for_a_wide_table(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("m.ini").write_text("[Model]\nloss = mse\n[dense]\ntype = fully_connected\ninput_shape = 50000\nunit = 1")
+    Path("d.csv").write_text(",".join(f"gene_{i}" for i in range(50001)) + ("\n0.125" + ",0.125" * 50000) * 6)
+    assert least_budget_holds("eval", "m.ini", "--data", "d.csv")
+
+
+def test_weights_within_one_page_do_not_hide_the_process():
+    spec = nn.ModelSpec(loss="mse", optimizer="sgd")
+    spec.add("fully_connected", input_shape=2, unit=1)
+    (model := nn.load(spec)).get_weights()
+    assert model.memory_report().predicted_peak_rss_bytes > 20 * MIB

@@ -37,6 +37,14 @@ def test_weights_remember_the_order_of_the_columns(command, name):
     assert command(f"predict model.ini --weights {name} --data new.csv").out == expected
 
 
+def test_a_resumed_run_remembers_the_order_of_the_columns(command):
+    expected = command("train model.ini --json").objects[-1]["loss"]
+    command("train model.ini --save a.bin --epochs 1")
+    rows = [row.split(",") for row in Path("train.csv").read_text().splitlines()]
+    Path("train.csv").write_text("".join(f"{c},{a},{b},{kind}\n" for a, b, c, kind in rows))
+    assert command("train model.ini --save a.bin --resume --json").objects[-1]["loss"] == expected
+
+
 def test_the_stored_names_of_version_1():
     model = nn.load("model.ini", overrides="scores.unit=2")
     model.save_weights("a.bin")
@@ -78,6 +86,7 @@ def test_a_backbones_weights_are_not_overwritten(mistake):
     Path("task.yaml").write_text("model: {loss: cross}\noptimizer: sgd\nlayers: [{backbone: base.ini}]")
     assert "inputs" in mistake("train task.yaml --train-data train.csv --save base.safetensors")
     assert "inputs" in mistake("convert task.yaml base.ini")
+    assert "inputs" in mistake("export model.ini --weights base.safetensors --onnx base.safetensors")
 
 
 def test_adapters_are_not_dropped(command, mistake):

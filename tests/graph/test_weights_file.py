@@ -75,3 +75,20 @@ def test_bad_file_changes_nothing(tmp_path, content, message):
     with pytest.raises(nn.WeightsError, match=message):
         model.load_weights(tmp_path / "a.bin")
     np.testing.assert_equal(model.get_weights(), before)
+
+
+def test_a_file_with_moments_is_sorted_whatever_the_config_says(tmp_path):
+    def branches(order):
+        heads = [layer("fully_connected", name, unit=1, input_layers="x") for name in "ab"]
+        return build(
+            spec_of(layer("input", "x", input_shape=1), *heads, loss="mse", optimizer="adam", weight_order=order)
+        )
+
+    path, values = tmp_path / "a.bin", {"a:weight": [1], "a:bias": [2], "b:weight": [3], "b:bias": [4]}
+    for order, stored, size in (("sorted", [3, 4, 1, 2], 60), ("file", [1, 2, 3, 4], 24)):
+        writer, reader = branches(order), branches("file")
+        writer.set_weights(values)
+        writer.save_weights(path)
+        assert path.read_bytes().startswith(floats(stored)) and path.stat().st_size == size
+        reader.load_weights(path)
+        assert {name: [array.item()] for name, array in reader.get_weights().items()} == values

@@ -49,6 +49,9 @@ NETS = {
     "a norm called twice": lambda: Net(lambda n, x: n.norm(n.a(n.norm(x))), a=Linear(3, 3), norm=LayerNorm(3)),
     "equal layers": lambda: with_copy(Linear(3, 3)),
     "equal layers without a bias": lambda: with_copy(Linear(3, 3, bias=False)),
+    "numbered twins": lambda: Net(
+        lambda n, x: n.fc_2(n.fc_1(x).tanh()), fc_1=(first := Linear(3, 3, bias=False)), fc_2=copy.deepcopy(first)
+    ),
     "a fresh encoder": lambda: torch.nn.TransformerEncoder(
         torch.nn.TransformerEncoderLayer(3, 1, 5, 0.0, batch_first=True), 2, enable_nested_tensor=False
     ),
@@ -92,11 +95,12 @@ def test_two_steps(name, dynamo, tmp_path):
         assert_close(ours, theirs.detach(), 1e-4)
 
 
-def test_a_tie_that_cannot_be_kept_is_told(tmp_path):
-    module = Sequential(Embedding(7, 4), Linear(4, 7, bias=False))
+@pytest.mark.parametrize("embeds", [True, False])
+def test_a_tie_that_cannot_be_kept_is_told(embeds, tmp_path):
+    module = Sequential(Embedding(4, 4) if embeds else Linear(4, 4), Linear(4, 4))
     module[1].weight = module[0].weight
     with pytest.warns(nn.Notice, match="each trains a copy"):
-        load(module, torch.randint(0, 7, (2, 3)), tmp_path, False)
+        load(module, torch.randint(0, 4, (2, 3)) if embeds else torch.randn(2, 3, 4), tmp_path, False)
 
 
 def test_a_parameter_that_lost_its_name_is_told(tmp_path):

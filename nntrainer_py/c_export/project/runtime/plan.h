@@ -27,6 +27,7 @@ typedef struct {
 
 // In the order of a .bin, and then the tables that layers compute. The last has no name.
 extern const Weight model_weights[];
+extern const bool weights_are_sorted;  // nntrainer wrote moments only once it sorted its layers
 
 // Places in the arena, in floats.
 extern const size_t clock_offset, optimizer_start, optimizer_end;

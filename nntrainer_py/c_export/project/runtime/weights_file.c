@@ -57,7 +57,7 @@ static bool write_all(const File *file, const void *counters) {
     bool has_moments = false;
     EACH_SAVED(weight) {
         if (!write_part(file, weight, VALUES)) return false;
-        has_moments |= weight->trainable && weight->m;
+        has_moments |= weights_are_sorted && weight->trainable && weight->m;
     }
     if (has_moments && !write_exactly(file, marker, MARKER_BYTES)) return false;
     EACH_SAVED(weight) {
@@ -86,6 +86,8 @@ static bool read_tail(const File *file, Tail *tail) {
     if (extra >= 4 && !read_exactly(file, file->size - 4, &steps, 4)) return false;
     if (extra >= 8 && !read_exactly(file, file->size - 8, &epochs, 4)) return false;
     const bool marked = !memcmp(word, marker, MARKER_BYTES);
+    if (marked && !weights_are_sorted)
+        return fail_with("%s: its layers are sorted, but this model has them in the order of 2020", file->path);
 
     if (extra == 0 || (marked && extra == MARKER_BYTES))
         *tail = (Tail){NONE};
