@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from contest import HERE, model_path
@@ -42,9 +43,12 @@ def bare_step(model: nn.Model) -> Callable[[], object]:
 
 
 def first_step_seconds() -> float:
-    """From the start of the process to the end of the digits' first step."""
+    """From the start of the process to the end of the digits' first step. Bytecode is cached, as in an installation."""
     command = [sys.executable, "-c", _UNTIL_THE_FIRST_STEP, "train", os.path.join(CONFIGS, "digits.ini")]
-    return statistics.median(seconds_of(lambda: subprocess.run(command, check=True)) for _ in range(5))
+    with tempfile.TemporaryDirectory() as cache:
+        environment = os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
+        run = partial(subprocess.run, command, check=True, capture_output=True, env=environment)
+        return statistics.median(seconds_of(run) for _ in range(7))
 
 
 def planning_seconds(source: str | nn.ModelSpec) -> float:
@@ -112,8 +116,10 @@ def exported_speed(name: str, threads: int) -> float:
         for _ in range(7):
             in_python = seconds_of(lambda: model.fit(data, epochs=1)) / steps
             time.sleep(0.05)  # for its threads to stop spinning
-            text = subprocess.check_output([f"{folder}/c/train", "--train-data", data, "--epochs", "1"], text=True)
-            ratios.append(1e3 * in_python / float(re.findall(r"([\d.]+) ms per step", text)[0]))
+            text = subprocess.check_output([f"{folder}/c/train", "--train-data", data, "--epochs", "2"], text=True)
+            ratios.append(
+                1e3 * in_python / float(re.findall(r"([\d.]+) ms per step", text)[-1])
+            )  # the first touches the arena
     return statistics.median(ratios)
 
 

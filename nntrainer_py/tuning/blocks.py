@@ -46,19 +46,18 @@ def tune_product(
     work, size = items * rows * columns * depth, items * rows * columns
     workers = max(1, min(threads, work // _LEAST_WORK))
 
-    # With a small result and a long sum, each thread reads only its own part of both operands.
+    # With a small result and a long sum, each thread reads only its own part of both operands. For a dense layer
+    # with few samples, those are also the rows of the weight that this thread has just updated.
     parts = 1
-    if can_split_depth and workers > 1 and size <= _LARGEST_PARTIAL and depth >= 4 * max(rows, columns, 16 * workers):
+    is_long = depth >= max(4 * rows, (2 if 8 * rows <= depth else 4) * columns, 64 * workers)
+    if can_split_depth and workers > 1 and size <= _LARGEST_PARTIAL and is_long:
         parts = workers
     wanted = ceil_div(workers, parts * items)  # blocks of the result
 
     # A block is packed once for all its rows. With few rows that is not worth a large buffer.
     packed = min(_PACKED, max(4096, 512 * rows))
-    block_columns = even_block(
-        columns,
-        max(PANEL, min(packed // min(depth, 256 if rows > 4 * GROUP else 128 if rows > 2 * GROUP else 48), 512)),
-        PANEL,
-    )
+    wanted_depth = 256 if rows > 4 * GROUP else 128 if rows > 2 * GROUP else 48
+    block_columns = even_block(columns, max(PANEL, min(packed // min(depth, wanted_depth), 512)), PANEL)
     column_blocks = ceil_div(columns, block_columns)
     if wanted > 1 and column_blocks % wanted and rows < min(columns, 4 * GROUP * wanted) and columns >= LINE * wanted:
         column_blocks = round_up(column_blocks, wanted)
