@@ -117,9 +117,8 @@ def exported_speed(name: str, threads: int) -> float:
             in_python = seconds_of(lambda: model.fit(data, epochs=1)) / steps
             time.sleep(0.05)  # for its threads to stop spinning
             text = subprocess.check_output([f"{folder}/c/train", "--train-data", data, "--epochs", "2"], text=True)
-            ratios.append(
-                1e3 * in_python / float(re.findall(r"([\d.]+) ms per step", text)[-1])
-            )  # the first touches the arena
+            _first_touch, in_c = map(float, re.findall(r"([\d.]+) ms per step", text))
+            ratios.append(1e3 * in_python / in_c)
     return statistics.median(ratios)
 
 
