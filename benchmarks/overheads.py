@@ -47,8 +47,9 @@ def first_step_seconds() -> float:
     command = [sys.executable, "-c", _UNTIL_THE_FIRST_STEP, "train", os.path.join(CONFIGS, "digits.ini")]
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
-        run = partial(subprocess.run, command, check=True, capture_output=True, env=environment)
-        return statistics.median(seconds_of(run) for _ in range(7))
+        run = partial(subprocess.run, check=True, capture_output=True, env=environment)
+        run([sys.executable, "-m", "compileall", os.path.dirname(nn.__file__)])  # an editable build saves none
+        return statistics.median(seconds_of(lambda: run(command)) for _ in range(7))
 
 
 def planning_seconds(source: str | nn.ModelSpec) -> float:
