@@ -61,12 +61,13 @@ class Planner:
         room, outside = self._room(trains), self.ledger.outside_arena()
         kept, first = self.ledger.bytes_per_kept_call, self.ledger.bytes_per_call
         most_tiles = None
+        ceilings: dict[Step, int] = {}  # on the room of a step whose plan was measured, and found too large
         for _ in range(_ATTEMPTS):
             left = (room // MIB - room // (200 * MIB)) * MIB  # a large room can spare a little, for safety
             slack = room - left + MIB // 2  # for the smallest plan only. In a close case, measuring decides.
             for step in [step for step in steps if not self._is_planned(step)]:
                 left += self._shelve_long_plans()
-                plan = self._fit(step, left, first, most_tiles)
+                plan = self._fit(step, min(left, ceilings.get(step, left)), first, most_tiles)
                 if plan.arena_bytes + first * len(plan.program.calls) > left + slack:
                     raise self._refusal(step, plan, steps, outside)
                 self._keep(step, plan)
@@ -79,6 +80,7 @@ class Planner:
             at_hand = [self.plans[step] for step in too_large if step in self.plans]
             # What the dropped plans took is free for the new ones, although the system still counts it.
             room = min(room - MIB, measured + kept * sum(len(plan.program.calls) for plan in at_hand))
+            ceilings |= {step: (measured + kept * self._calls(step)) // MIB * MIB for step in too_large}
             # For a long plan, more tiles would need much more heap than that.
             most_tiles = max((plan.tiles for plan in at_hand if self._is_long(plan) and plan.tiles > 1), default=None)
             del at_hand
@@ -128,6 +130,9 @@ class Planner:
 
     def _is_planned(self, step: Step) -> bool:
         return step in self.plans or step in self._shelved
+
+    def _calls(self, step: Step) -> int:
+        return len(self.plans[step].program.calls) if step in self.plans else self._shelved[step].calls
 
     def _is_long(self, plan: Plan) -> bool:
         return self.ledger.bytes_per_kept_call * len(plan.program.calls) > _LONG_PLAN_BYTES

@@ -15,6 +15,7 @@ class ShelvedPlan:
     def __init__(self, plan: Plan) -> None:
         self.arena_bytes = plan.arena_bytes
         self.tiles = plan.tiles
+        self.calls = len(plan.program.calls)
         self._shared: dict[int, object] = {}  # what other plans refer to as well, and so must not be copied
         shared = self._shared
 

@@ -6,12 +6,15 @@ import sys
 
 import numpy as np
 import pytest
+from support import ROOT
 from support.models import layer, spec_of
 
 import nntrainer_py as nn
 from nntrainer_py.budget import ledger
+from nntrainer_py.compiler import Mode, Step
 from nntrainer_py.config import write_spec
 from nntrainer_py.memory.process import _container_room
+from nntrainer_py.planner import Planner
 
 MIB = 2**20
 
@@ -90,3 +93,16 @@ def test_a_report_does_not_break_the_budget(config):
     """
     done = python("-c", script, config)
     assert int(done.stdout or 0) in range(40 * MIB, 64 * MIB), done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("budget", [103, 105, 108])
+def test_plans_that_planning_itself_has_crowded_out_fit_at_the_second_attempt(monkeypatch, budget):
+    searches, fit = [], Planner._fit
+    monkeypatch.setattr(Planner, "_fit", lambda self, step, *rest: searches.append(step) or fit(self, step, *rest))
+    monkeypatch.setattr(ledger, "resident_bytes", lambda: (40 if searches else 33) * MIB)
+    model = nn.load(ROOT / "benchmarks/models/transformer.ini", backend="native", threads=2, budget=f"{budget}MiB")
+    steps = [Step(Mode.TRAIN, 16), Step(Mode.TRAIN, 9)]
+    model._engine.expect(steps)
+    assert len(steps) < len(searches) <= 2 * len(steps)
+    assert all(model._engine.plan(step).arena_bytes <= (budget - 42) * MIB for step in steps)
