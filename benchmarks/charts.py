@@ -39,5 +39,5 @@ def draw_budgets(path: str, curves: dict[str, dict[str, tuple[float, float]]]) -
             axes.plot(*zip(*sorted(own), strict=True), "o-", color=color, label=label)
         axes.set(title=model, xlabel="Peak memory of the process, MiB", ylabel="Time relative to no budget")
         axes.set(xlim=(0, None), ylim=(0, None))
-        axes.legend(frameon=False, loc="lower right")
+    figure.legend(*axes.get_legend_handles_labels(), frameon=False, loc="outside lower center", ncols=3)
     figure.savefig(path, metadata={"Date": None, "Creator": None})
