@@ -9,12 +9,18 @@ from numpy.typing import NDArray
 _PIECE = 1 << 15  # values that are initialized, read or written at a time
 
 
-def pieces(array: NDArray[Any], start: int = 0) -> Iterator[tuple[int, NDArray[Any]]]:
+def pieces(array: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any]]]:
     """Small views that cover an array in row-major order, each with the position of its first value."""
-    row = prod(array.shape[1:])
-    if row > _PIECE:
-        for i in range(len(array)):
-            yield from pieces(array[i], start + i * row)
+    return ((start, array[index]) for start, index in blocks(array.shape))
+
+
+def blocks(shape: tuple[int, ...], width: int = 1) -> Iterator[tuple[int, tuple[int | slice, ...]]]:
+    """The positions and indices of those views. Each place in `shape` stands for `width` values that stay together."""
+    row = prod(shape[1:]) * width
+    if row > _PIECE and len(shape) > 1:
+        for i in range(shape[0]):
+            yield from ((i * row + start, (i, *index)) for start, index in blocks(shape[1:], width))
     else:
-        for i in range(0, len(array), _PIECE // row):
-            yield start + i * row, array[i : i + _PIECE // row]
+        step = max(_PIECE // row, 1)
+        for i in range(0, shape[0], step):
+            yield i * row, (slice(i, i + step),)

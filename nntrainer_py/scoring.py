@@ -1,7 +1,7 @@
 """Loss and accuracy over a data set."""
 
 from collections.abc import Iterator, Mapping
-from math import isfinite, prod
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,10 @@ from nntrainer_py.engine import Engine
 from nntrainer_py.errors import DataError
 from nntrainer_py.graph import NetworkGraph
 from nntrainer_py.layers.losses import Loss
-from nntrainer_py.pieces import pieces
-from nntrainer_py.program.tensor import Shape
+from nntrainer_py.pieces import blocks, pieces
 from nntrainer_py.training.diagnosis import explain_loss
 
 Scores = dict[str, Any]
-
-_BLOCK = 1 << 15  # scores
 
 
 def evaluate(
@@ -79,7 +76,7 @@ def _hits(results: Mapping[str, Array], field: Field, indexed: bool) -> Iterator
     scores = scores.reshape(len(scores), *field.shape)
     counted = np.broadcast_to(results.get("counted", np.ones(1)), (len(scores), *field.index_shape))
     scores, label, counted = (np.moveaxis(each, field.class_axis + 1, -1) for each in (scores, label, counted))
-    for block in _blocks(scores.shape):
+    for _, block in blocks(scores.shape[:-1], scores.shape[-1]):
         chosen = scores[block].argmax(-1, keepdims=True)
         truth = label[block] if indexed else label[block].argmax(-1, keepdims=True)
         right, counts = chosen == truth, counted[block] != 0
@@ -93,13 +90,3 @@ def _hits(results: Mapping[str, Array], field: Field, indexed: bool) -> Iterator
 def _argmax(values: Array) -> int:
     best = max(pieces(values), key=lambda piece: piece[1].max())
     return best[0] + int(best[1].argmax())
-
-
-def _blocks(shape: Shape) -> Iterator[tuple[int | slice, ...]]:
-    """Indices that cover an array in small blocks, each with the whole last axis."""
-    inner = prod(shape[1:])
-    if inner > _BLOCK and len(shape) > 2:
-        yield from ((i, *rest) for i in range(shape[0]) for rest in _blocks(shape[1:]))
-    else:
-        step = max(_BLOCK // inner, 1)
-        yield from ((slice(i, i + step),) for i in range(0, shape[0], step))

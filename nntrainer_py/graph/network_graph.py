@@ -48,7 +48,7 @@ class NetworkGraph:
         self.declared, self.output_nodes = expand(spec.layers, self.settings)
         self.nodes = sort_nodes(self.declared)
         self.input_nodes = self._in_model_order([node for node in self.nodes if not node.inputs], "input_layers")
-        order = dict.fromkeys(self.output_nodes * (self.settings.label_order == "file") + self.nodes)
+        order = dict.fromkeys([*self.output_nodes, *self.nodes] if self.settings.label_order == "file" else self.nodes)
         self.label_nodes = self._in_model_order([node for node in order if node.layer.takes_label], "label_layers")
         self.state = State()
         self._owners = self._weight_owners()

@@ -122,6 +122,10 @@ class Builder:
         if any(self.holds_batch(x, axis) for axis in axes):
             raise Unsupported("it mixes the samples of a batch")
 
+    def require_batch_at(self, batch: BatchPlace | None, operands: Sequence[Operand]) -> None:
+        if self.batch_size > 1 and any(isinstance(x, Value) and x.batch not in (None, batch) for x in operands):
+            raise Unsupported("it mixes the samples of a batch")
+
     def one_sample(self, x: Operand, shape: Shape, batch: BatchPlace | None) -> Operand:
         """What depends on no input may be repeated for each sample of the file's batch, to meet a value of `shape`."""
         if (isinstance(x, Value) and x.batch) or batch is None or self.batch_size == 1:
@@ -281,8 +285,7 @@ class Builder:
         a, b = (self.with_rank(x, rank) for x in (a, b))
         model = max((x for x in (a, b) if isinstance(x, Value)), key=lambda x: (x.batch is not None, prod(x.shape)))
         a, b = (self.one_sample(x, model.shape, model.batch) for x in (a, b))
-        if self.batch_size > 1 and any(isinstance(x, Value) and x.batch not in (None, model.batch) for x in (a, b)):
-            raise Unsupported("it mixes the samples of a batch")
+        self.require_batch_at(model.batch, (a, b))
         result = tuple(np.broadcast_shapes(a.shape, b.shape))
         a, b = (compact(x) if isinstance(x, Constant) else x for x in (a, b))
         for x, other in ((a, b), (b, a)):

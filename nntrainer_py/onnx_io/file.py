@@ -130,9 +130,8 @@ class _Reader:
         inputs, outputs = [*map(_text, node.input)], [*map(_text, node.output)]
         attributes = dict(self._attributes(node))
         traced = _metadata(node, "pkg.torch.onnx.fx_node")
-        has_folded_norm = (
-            op.startswith(("Conv", "Gemm")) and "batch_norm_legit" in traced
-        )  # it bears the norm's metadata
+        # A node into which a norm was folded bears the norm's metadata.
+        has_folded_norm = op.startswith(("Conv", "Gemm")) and "batch_norm_legit" in traced
         read = () if has_folded_norm else tuple(targets[w] for w in re.findall(r"%(\w+)", traced) if w in targets)
         return Node(op, _text(node.name) or "".join(outputs[:1]), inputs, outputs, attributes, _scope(node), read)
 

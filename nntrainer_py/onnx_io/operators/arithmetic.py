@@ -170,8 +170,7 @@ def _where(b: Builder, node: Node, *operands: Operand) -> Value:
     rank = max(len(each.shape) for each in operands)
     ranked = [b.with_rank(each, rank) for each in operands]
     model = max((each for each in ranked if isinstance(each, Value)), key=lambda each: each.batch is not None)
-    if b.batch_size > 1 and any(isinstance(x, Value) and x.batch not in (None, model.batch) for x in ranked):
-        raise Unsupported("it mixes the samples of a batch")
+    b.require_batch_at(model.batch, ranked)
     truth, *sides = (replace(b.value(b.one_sample(each, model.shape, model.batch)), batch=None) for each in ranked)
     shape = tuple(np.broadcast_shapes(*(each.shape for each in (truth, *sides))))
     stack = b.concat([b.unsqueeze(b.expand(side, shape), [0]) for side in reversed(sides)], 0)
