@@ -1,6 +1,7 @@
 """Splicing a backbone's layers into the model that names it."""
 
 import re
+from typing import TYPE_CHECKING
 
 from nntrainer_py.config.fine_tuning import choose_what_trains, cut_at_output
 from nntrainer_py.config.keys import BOOLEAN, POSITIVE, SHAPE, TEXT, Kind, list_of
@@ -9,6 +10,9 @@ from nntrainer_py.config.spec import Section, Value
 from nntrainer_py.config.spelling import REFERENCE_KEYS, fold_name, layer_name, unused_name
 from nntrainer_py.config.values import take
 from nntrainer_py.errors import ConfigError, suggestion, warn
+
+if TYPE_CHECKING:
+    from nntrainer_py.onnx_io.naming import Departures
 
 _BOOLEAN_2020 = Kind(BOOLEAN.expected, lambda text: text[0].lower() in "yt1")
 
@@ -45,10 +49,10 @@ def onnx_layers(section: Section, path: str, above: Section | None, trains: bool
     from nntrainer_py.onnx_io.importing import import_layers
 
     cut, shapes = take(section, "output", list_of(TEXT)), take(section, "input_shape", list_of(SHAPE))
-    layers, untied, unsure = import_layers(path, shapes or (), cut or (), section.place)
+    layers, departures = import_layers(path, shapes or (), cut or (), section.place)
     choose_what_trains(section, layers, bool(take(section, "trainable", BOOLEAN)))
     if trains:
-        _warn_of_departures(section, untied, unsure)
+        _warn_of_departures(section, departures)
     inputs = [layer for layer in layers if layer.word("type") == "input"]
     sources = section.values.pop("input_layers", None)
     if sources is None and above and len(inputs) == 1:
@@ -63,18 +67,28 @@ def onnx_layers(section: Section, path: str, above: Section | None, trains: bool
     return layers
 
 
-def _warn_of_departures(section: Section, untied: list[tuple[Section, Section]], unsure: list[Section]) -> None:
-    """Where training would not do what it did in the framework that wrote the file."""
-    for first, second in untied:
-        if any("trainable" not in each.values and "lora_rank" not in each.values for each in (first, second)):
-            tie = f"'{first.name}' and '{second.name}' have one matrix in the file, but each trains a copy of its own"
-            warn(f"[{section.name}] {tie}", section.place)
-    if names := [layer.name for layer in unsure if "trainable" not in layer.values]:
-        warn(
-            f"[{section.name}] the exporter dropped the names of {len(names)} tensors, such as '{names[0]}', so they "
-            "do not train; if they should, export with do_constant_folding=False",
-            section.place,
+def _warn_of_departures(section: Section, departures: "Departures") -> None:
+    def tell(message: str) -> None:
+        warn(f"[{section.name}] {message}", section.place)
+
+    def trains(layer: Section) -> bool:
+        return "trainable" not in layer.values and "lora_rank" not in layer.values
+
+    for first, second in departures.untied:
+        if trains(first) or trains(second):
+            tell(f"'{first.name}' and '{second.name}' have weights in common in the file, but each trains a copy")
+    if names := [layer.name for layer in departures.unsure if trains(layer)]:
+        tell(
+            f"the exporter dropped the names of {len(names)} tensors, such as '{names[0]}', so they do not train; "
+            "if they should, export with do_constant_folding=False"
         )
+    if names := [layer.name for layer in departures.computed if trains(layer)]:
+        tell(
+            f"the weights of {len(names)} layers, such as '{names[0]}', were computed from parameters, and train in "
+            "their place; freeze those layers, or see whether an export without constant folding avoids it"
+        )
+    for parameter in dict.fromkeys(name for layer, name in departures.fixed if trains(layer)):
+        tell(f"'{parameter}' does not train, since the operator that reads it takes only a constant there")
 
 
 def avoid_names(layers: list[Section], taken: set[str], characters: Allowance) -> None:

@@ -83,15 +83,22 @@ class Builder:
     def is_parameter(self, x: Operand | None) -> bool:
         return isinstance(x, Constant) and self.parameters.include(x)
 
+    def plain_number(self, x: Operand | None) -> float | None:
+        """The number that x holds, unless training may change it."""
+        return None if self.is_parameter(x) else scalar(x)
+
     def dropped_bias(self, size: int) -> Constant | None:
         """PyTorch's newer exporter leaves out a bias that is all zeros, as an untrained one may be."""
         names = [name for name in self.node.parameters if name.endswith("bias")]
         return Constant(np.zeros(size, np.float32), names[0]) if names else None
 
     def _stored(self, x: Constant, shape: Shape) -> Draft:
-        values = Constant(np.clip(x.array.astype(np.float32), -LARGEST, LARGEST).reshape(1, *shape), x.origin)
         if not self.is_parameter(x):
+            values = Constant(np.clip(x.array.astype(np.float32), -LARGEST, LARGEST).reshape(1, *shape), x.origin)
             return self.layer("constant", [], shape, {"values": values}, target_shape=shape)
+        # A view where it can be, so that `overlap` sees it.
+        finite = x.array if np.isfinite(x.array).all() else np.clip(x.array, -LARGEST, LARGEST)
+        values = Constant(finite.reshape(1, *shape), x.origin)
         layer = self.layer("weight", [], shape, {"weight": values}, dim=spell(shape))
         layer.stem = self.node.parameters[0] if len(self.node.parameters) == 1 else x.origin
         return layer
@@ -289,7 +296,7 @@ class Builder:
         result = tuple(np.broadcast_shapes(a.shape, b.shape))
         a, b = (compact(x) if isinstance(x, Constant) else x for x in (a, b))
         for x, other in ((a, b), (b, a)):
-            number = None if self.is_parameter(other) or lost_its_name(other) else scalar(other)
+            number = None if lost_its_name(other) else self.plain_number(other)
             if number is not None and isinstance(x, Value) and type in ("add", "multiply"):
                 y = self.affine(x, number) if type == "multiply" else self.affine(x, offset=number)
                 return self.expand(y, result)

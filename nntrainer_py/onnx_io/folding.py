@@ -151,6 +151,7 @@ FOLDS: dict[str, Callable[..., Any]] = {
     "Mod": lambda node, a, b: _elementwise(np.fmod if node.get("fmod") else np.mod)(node, a, b),
     "ReduceProd": _reduction(np.prod),
     "ReduceSum": _reduction(np.sum),
+    "ReduceL2": _reduction(lambda x, axes, keepdims: np.sqrt(np.sum(x * x, axes, keepdims=keepdims))),
     "Constant": _constant,
     "ConstantOfShape": lambda node, shape: np.broadcast_to(
         node.get("value", np.float32(0)).reshape(()), allowed_shape(shape)
@@ -188,8 +189,7 @@ def fold(node: Node, inputs: Sequence[Constant | None]) -> list[Constant]:
     arrays = _computed(node, (x.array if x else None for x in inputs))
     stored = [x for x in inputs if x and x.origin and x.kind == "f"]
     origin = max(stored, key=lambda x: x.array.size).origin if stored else ""
-    # PyTorch stores equal parameters once, and gives each further one its name by an Identity.
-    results = [Constant(array, node.outputs[0] if origin and node.op == "Identity" else origin) for array in arrays]
+    results = [Constant(array, origin) for array in arrays]
     if any(x and x.if_doubled is not None for x in inputs) and arrays[0].size <= MAX_AXES:
         with suppress(ValueError, IndexError, Unsupported):
             doubled, *_ = _computed(node, map(_for_twice_the_batch, inputs))

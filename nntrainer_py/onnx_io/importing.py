@@ -2,12 +2,16 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import zip_longest
 from math import prod
 
 import numpy as np
 
 from nntrainer_py.errors import ConfigError, Place, suggestion
 from nntrainer_py.onnx_io.builder import MAX_CONSTANT_VALUES, Builder, Step
+from nntrainer_py.onnx_io.computed import alters_parameters, is_computed, with_layers
 from nntrainer_py.onnx_io.file import Graph, Input, Node, read_graph
 from nntrainer_py.onnx_io.folding import FOLDS, fold
 from nntrainer_py.onnx_io.naming import Imported, to_sections
@@ -127,13 +131,28 @@ def _convert(b: Builder, nodes: list[Node], known: dict[str, Operand], readers: 
 
 def _outputs(b: Builder, node: Node, operands: list[Operand | None], readers: Counter[str]) -> Sequence[Operand]:
     b.node = node
+    constants, start = [x for x in operands if not isinstance(x, Value)], len(b.drafts)
+    folds = len(constants) == len(operands) and node.op in FOLDS
+    results: list[Operand] = [*fold(node, constants)] if folds else _operate(b, node, operands)
+    if node.op == "Identity" and isinstance(results[0], Constant):
+        results[0].origin = b.parameters.name_of_copy(results[0], node.outputs[0])
+    if any(map(is_computed, operands)) or (folds and alters_parameters(b, node, constants, results)):
+        results, operands = _keeping_parameters(b, node, operands, results)
+    for position, name in enumerate(node.outputs):
+        if position >= len(results) and name in readers:
+            raise Unsupported(f"its output {position} is used")
+    first, step = results[0], Step(node, operands)
+    if isinstance(first, Value) and first not in operands:
+        _note_fixed_parameters(b, operands, b.drafts[start:])
+        b.made_by[first] = step
+        if better := recognise(b, first, readers):
+            results[0], b.made_by[better] = better, step
+    return results
+
+
+def _operate(b: Builder, node: Node, operands: Sequence[Operand | None]) -> list[Operand]:
     constants = [x for x in operands if not isinstance(x, Value)]
-    is_arithmetic = node.op in _ARITHMETIC
-    # What is computed from a parameter would train in its place. For one number, that need not be.
-    keeps_parameter = is_arithmetic and any(x and x.array.size == 1 and b.is_parameter(x) for x in constants)
-    if len(constants) == len(operands) and node.op in FOLDS and not keeps_parameter:
-        return fold(node, constants)
-    if is_arithmetic and any(x and x.if_doubled is not None for x in constants):
+    if node.op in _ARITHMETIC and any(x and x.if_doubled is not None for x in constants):
         raise Unsupported("it computes with the size of the batch")
     if node.op not in OPERATORS:
         raise Unsupported("its inputs must be constant")
@@ -142,16 +161,35 @@ def _outputs(b: Builder, node: Node, operands: list[Operand | None], readers: Co
     if given[0] and (node.op not in TAKE_CONSTANTS or is_all_constant):
         given[0] = b.value(given[0])
     result = OPERATORS[node.op](b, node, *given)
-    results = list(result) if isinstance(result, Sequence) else [result]
-    for position, name in enumerate(node.outputs):
-        if position >= len(results) and name in readers:
-            raise Unsupported(f"its output {position} is used")
-    first, step = results[0], Step(node, operands)
-    if isinstance(first, Value) and first not in operands:
-        b.made_by[first] = step
-        if better := recognise(b, first, readers):
-            results[0], b.made_by[better] = better, step
-    return results
+    return list(result) if isinstance(result, Sequence) else [result]
+
+
+def _keeping_parameters(
+    b: Builder, node: Node, operands: list[Operand | None], results: list[Operand]
+) -> tuple[list[Operand], list[Operand | None]]:
+    """The node once more, so that derivatives reach the parameters behind its constants. Gives its operands too."""
+    exact: list[Operand] = []
+    if layered := with_layers(operands):
+        with suppress(Unsupported, *_MALFORMED):
+            exact = _operate(b, node, layered)
+    if exact and isinstance(exact[0], Constant):  # it read only a shape or a type
+        return results, operands
+    if isinstance(results[0], Constant):
+        pairs = zip_longest(results, [y for y in exact if isinstance(y, Value)])
+        return [replace(x, is_computed=True, as_layers=y) for x, y in pairs if isinstance(x, Constant)], operands
+    if layered and exact:
+        return exact, layered
+    b.parameters.replaced |= {x.origin for x in operands if isinstance(x, Constant) and x.is_computed}
+    return results, operands
+
+
+def _note_fixed_parameters(b: Builder, operands: Sequence[Operand | None], made: Sequence[Draft]) -> None:
+    """An operator may take a parameter as a mere setting: an exponent, or a first state of zeros."""
+    held = {x.origin for draft in made for x in draft.weights.values()}
+    for x in operands:
+        if isinstance(x, Constant) and x.origin not in held and x.array.size and b.is_parameter(x):
+            for draft in made:
+                draft.fixes = x.origin
 
 
 def _listing(problems: dict[str, list[str]]) -> str:

@@ -14,10 +14,18 @@ from nntrainer_py.onnx_io.parameters import Parameters, lost_its_name, tied_but_
 from nntrainer_py.onnx_io.values import Draft
 
 
+class Departures(NamedTuple):
+    """Where training would not do what it did in the framework that wrote the file."""
+
+    untied: list[tuple[Section, Section]]  # they have weights in common in the file, and a copy each here
+    unsure: list[Section]  # constants that may have been parameters
+    computed: list[Section]  # their weights were computed from parameters, and train in their place
+    fixed: list[tuple[Section, str]]  # they take the parameter of this name as a constant
+
+
 class Imported(NamedTuple):
     layers: list[Section]
-    untied: list[tuple[Section, Section]]  # they have one matrix in the file, and a copy each here
-    unsure: list[Section]  # constants that may have been parameters
+    departures: Departures
 
 
 def _tidy(name: str) -> str:
@@ -47,7 +55,10 @@ def to_sections(drafts: Sequence[Draft], ends: Sequence[Draft], parameters: Para
         sections[draft] = Section(names[draft], values, place, initial)
     untied = [(sections[a], sections[b]) for a, b in tied_but_apart(draft for draft in kept if draft not in owners)]
     unsure = [sections[d] for d in kept if d.type == "constant" and lost_its_name(d.weights["values"])]
-    return Imported(list(sections.values()), untied, unsure)
+    weighted = [d for d in kept if d.type != "constant"]
+    computed = [sections[d] for d in weighted if any(x.origin in parameters.replaced for x in d.weights.values())]
+    fixed = [(sections[d], d.fixes) for d in kept if d.fixes]
+    return Imported(list(sections.values()), Departures(untied, unsure, computed, fixed))
 
 
 def _names(drafts: Sequence[Draft]) -> dict[Draft, str]:

@@ -17,6 +17,7 @@ _GENERATED_NAME = re.compile(r"onnx::.*|val_[0-9]+|_?[0-9]*|/.*")
 _BUFFER_NAME = re.compile(
     r"(.*[._/])?(mean|std|var|eps|epsilon|pe|mask|window|inv_freq|freqs|cos|sin|fb|filters|anchors|grid)(_cached)?"
 )
+MAX_COMPARED = 16  # parts of one parameter that are compared with each other
 _MASK_VALUE = 1e4  # no parameter is this large
 _SHARING_TYPES = (
     *("fully_connected", "conv2d", "conv2dtranspose", "embedding", "rnn", "gru", "lstm", "weight"),
@@ -28,6 +29,7 @@ class Parameters:
     def __init__(self, graph: Graph) -> None:
         self._listed = graph.parameters
         self._from_pytorch = graph.from_pytorch
+        self.replaced = set(graph.computed)  # origins of weights that train in the place of parameters
         # The older exporter reshapes these two kinds, and drops their names.
         group_norms = {node.scope for node in graph.nodes if node.op == "InstanceNormalization" and node.scope}
         renamed = [n for n in graph.nodes if n.op == "PRelu" or (n.op in ("Mul", "Add") and n.scope in group_norms)]
@@ -45,6 +47,10 @@ class Parameters:
             return True
         may_be_parameter = x.array.size > 1 or self._from_pytorch  # which keeps plain numbers in nodes
         return may_be_parameter and not _BUFFER_NAME.fullmatch(x.origin) and np.abs(x.array).max() < _MASK_VALUE
+
+    def name_of_copy(self, x: Constant, output: str) -> str:
+        """The older exporter stores equal tensors once, and gives each further one its name by an Identity."""
+        return output if x.origin and (self._listed is None or output in self._listed) else x.origin
 
     def owners(self, drafts: Sequence[Draft]) -> dict[Draft, Draft]:
         """For each layer that shares weights, the first layer that has them."""
@@ -77,17 +83,30 @@ def lost_its_name(x: Operand) -> bool:
     return isinstance(x, Constant) and x.origin.startswith("onnx::")
 
 
+def overlap(x: Constant, y: Constant) -> bool:
+    """Whether they are views of some of the same values. Exporters merge uniform tensors, so those prove nothing."""
+    return x.origin == y.origin and np.shares_memory(x.array, y.array) and not _is_uniform(x)
+
+
 def tied_but_apart(drafts: Iterable[Draft]) -> list[tuple[Draft, Draft]]:
-    """Layers with one matrix that they cannot share: their types or biases differ, or one has it transposed."""
+    """Layers with weights in common that they cannot share: their types, biases or shapes differ."""
     pairs, seen = [], dict[object, tuple[Draft, Constant]]()
-    for draft in drafts:
+    parts = dict[str, list[tuple[Draft, Constant]]]()
+    for draft in (draft for draft in drafts if draft.type != "constant"):
         for x in draft.weights.values():
-            if draft.type != "constant" and sum(size > 1 for size in x.shape) > 1 and not _is_uniform(x):
+            earlier = parts.setdefault(x.origin, [])
+            pairs += [(d, draft) for d, y in earlier[-MAX_COMPARED:] if overlap(x, y) and not _named_apart(d, draft)]
+            earlier.append((draft, x))
+            if sum(size > 1 for size in x.shape) > 1 and not _is_uniform(x):
                 other, y = seen.setdefault((x.array.size, x.array.flat[0], x.array.flat[-1]), (draft, x))
                 same, turned = np.array_equal(x.array, y.array), np.array_equal(x.array.T, y.array)
                 if other is not draft and (not _is_copy(draft, other) if same else turned):
                     pairs.append((other, draft))
-    return pairs
+    return list(dict.fromkeys(pairs))
+
+
+def _named_apart(a: Draft, b: Draft) -> bool:
+    return a is b or bool(a.parameters and b.parameters and set(a.parameters).isdisjoint(b.parameters))
 
 
 def _is_copy(a: Draft, b: Draft) -> bool:

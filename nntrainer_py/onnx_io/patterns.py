@@ -44,8 +44,7 @@ def _input(b: Builder, y: Operand | None, op: str) -> Operand | None:
     return next((operands[0] for operands in _operands(b, y, op)), None)
 
 
-def _is(x: Operand | float | None, expected: float) -> bool:
-    number = x if isinstance(x, float) else scalar(x)
+def _is(number: float | None, expected: float) -> bool:
     return number is not None and isclose(number, expected, rel_tol=1e-5)
 
 
@@ -80,7 +79,7 @@ def _normalized(b: Builder, y: Operand) -> _Normalized | None:
     """(x - mean(x)) / sqrt(mean((x - mean(x)) ** 2) + epsilon)."""
     for centred, deviation in _operands(b, y, "Div"):
         for variance, offset in _operands(b, _input(b, deviation, "Sqrt"), "Add"):
-            epsilon, spread = scalar(offset), _mean(b, variance)
+            epsilon, spread = b.plain_number(offset), _mean(b, variance)
             for x, mean in _operands(b, centred, "Sub"):
                 if not (spread and epsilon and epsilon > 0 and _mean(b, mean) == (x, spread[1])):
                     continue
@@ -104,7 +103,7 @@ def _affine_layer_norm(b: Builder, y: Value) -> Value | None:
 
 def _factors(b: Builder, y: Operand, atom: Operand | None, depth: int = 4) -> tuple[float, list[Operand]]:
     """y as a number times some values, among which `atom` is left whole."""
-    if (number := scalar(y)) is not None and not b.is_parameter(y):
+    if (number := b.plain_number(y)) is not None:
         return number, []
     step = b.made_by.get(y)
     if step and y is not atom and depth and len(step.operands) == 2:
@@ -114,9 +113,9 @@ def _factors(b: Builder, y: Operand, atom: Operand | None, depth: int = 4) -> tu
         if step.node.op == "Mul":
             other, more = _factors(b, right, atom, depth - 1)
             return factor * other, values + more
-        if step.node.op == "Div" and (divisor := scalar(right)) and not b.is_parameter(right):
+        if step.node.op == "Div" and (divisor := b.plain_number(right)):
             return factor / divisor, values
-        if step.node.op == "Pow" and factor == 1 and (exponent := scalar(right)) in (2, 3):
+        if step.node.op == "Pow" and factor == 1 and (exponent := b.plain_number(right)) in (2, 3):
             return 1.0, values * (2 if exponent == 2 else 3)
     return 1.0, [y]
 
@@ -137,13 +136,13 @@ def _is_tanh_argument(b: Builder, y: Operand | None, x: Value) -> bool:
 def _activation(b: Builder, x: Value, gate: Operand, factor: float) -> str | None:
     """The name of factor * x * gate."""
     for curve, one in _operands(b, gate, "Add") if _is(factor, 0.5) else ():
-        if _is(one, 1) and _is_product(b, _input(b, curve, "Erf"), sqrt(0.5), x):
+        if _is(b.plain_number(one), 1) and _is_product(b, _input(b, curve, "Erf"), sqrt(0.5), x):
             return "gelu"
-        if _is(one, 1) and _is_tanh_argument(b, _input(b, curve, "Tanh"), x):
+        if _is(b.plain_number(one), 1) and _is_tanh_argument(b, _input(b, curve, "Tanh"), x):
             return "tanh_gelu"
     for shifted, *bounds in _operands(b, gate, "Clip") if _is(factor, 1 / 6) else ():
-        is_shifted = any(first is x and _is(three, 3) for first, three in _operands(b, shifted, "Add"))
-        if is_shifted and [*map(scalar, bounds)] == [0, 6]:
+        is_shifted = any(p is x and _is(b.plain_number(q), 3) for p, q in _operands(b, shifted, "Add"))
+        if is_shifted and [*map(b.plain_number, bounds)] == [0, 6]:
             return "hard_swish"
     if factor != 1:
         return None

@@ -29,6 +29,8 @@ class Constant:
     array: NDArray[Any]
     origin: str = ""  # the initializer that it is, or was computed from
     if_doubled: NDArray[Any] | None = None  # where it depends on an open batch size: its values for twice that
+    is_computed: bool = False  # from parameters, which it cannot stand for in training
+    as_layers: "Value | None" = None  # the same, computed at each step; if layers can do that
 
     @property
     def shape(self) -> Shape:
@@ -51,6 +53,7 @@ class Draft:
     weights: dict[str, Constant] = field(default_factory=dict)
     module: str = ""  # these two are its node's
     parameters: tuple[str, ...] = ()
+    fixes: str = ""  # a parameter that its node read, and that no layer holds as a weight
 
 
 class BatchPlace(NamedTuple):

@@ -11,7 +11,8 @@ import nntrainer_py as nn
 torch = pytest.importorskip("torch")
 
 from support.families import export  # noqa: E402
-from torch.nn import Conv1d, Embedding, GroupNorm, LayerNorm, Linear, Parameter, PReLU, Sequential  # noqa: E402
+from torch.nn import GRU, Conv1d, Embedding, GroupNorm, LayerNorm, Linear, Parameter, PReLU, Sequential  # noqa: E402
+from torch.nn.utils import parametrizations, prune  # noqa: E402
 
 RATE = 0.1
 TRAINING = ["model.loss=mse", "optimizer.type=sgd", f"optimizer.learning_rate={RATE}"]
@@ -55,9 +56,6 @@ NETS = {
     "a fresh encoder": lambda: torch.nn.TransformerEncoder(
         torch.nn.TransformerEncoderLayer(3, 1, 5, 0.0, batch_first=True), 2, enable_nested_tensor=False
     ),
-    "one number": lambda: Net(
-        lambda n, x: (1 - n.alpha) * x + n.alpha * n.a(x), a=Linear(3, 3), alpha=Parameter(torch.tensor(0.0))
-    ),
     "group norm": lambda: Sequential(Conv1d(4, 4, 1), GroupNorm(2, 4), PReLU(4)),
     "a zero state": lambda: Net(
         lambda n, x: (n.a(x[:, 0]) + n.b(x.new_zeros(len(x), 2))).tanh(), a=Linear(3, 2), b=Linear(2, 2)
@@ -66,6 +64,66 @@ NETS = {
     "a side that is not finite": lambda: Net(lambda n, x: n.a(torch.where(x > 0, x.sqrt(), x)), a=Linear(3, 2)),
     "two outputs": lambda: Net(lambda n, x: (n.a(x), n.b(x)), a=Linear(3, 2), b=Linear(3, 2)),
 }
+
+
+def drawn(*shape):
+    return Parameter(torch.randn(shape))
+
+
+def number(value):
+    return Parameter(torch.tensor(value))
+
+
+def pruned(layer):
+    return prune.random_unstructured(layer, "weight", 0.5)
+
+
+def with_two_tokens(net, x):
+    return torch.cat([token.expand(x.shape[0], -1, -1) for token in (net.first, net.second)] + [x], 1)
+
+
+def spelled_norm(net, x):
+    centred = x - x.mean(-1, keepdim=True)
+    return centred / (centred.pow(2).mean(-1, keepdim=True) + net.floor).sqrt()
+
+
+# These compute something from parameters alone, which an exporter's own folding would hide.
+COMPUTING = {
+    "weight norm": lambda: parametrizations.weight_norm(Linear(3, 3)),
+    "pruned": lambda: pruned(Linear(3, 3)),
+    "a scaled matrix": lambda: Net(lambda n, x: torch.nn.functional.linear(x, n.w * 0.5), w=drawn(3, 3)),
+    "a product": lambda: Net(lambda n, x: x @ (n.a @ n.b), a=drawn(3, 2), b=drawn(2, 3)),
+    "a logarithmic scale": lambda: Net(lambda n, x: x * n.s.exp().reshape(4, 1), s=drawn(2, 2)),
+    "rows plus columns": lambda: Net(lambda n, x: x + (n.r + n.c), r=drawn(4, 1), c=drawn(3)),
+    "repeated": lambda: Net(lambda n, x: x * n.w.repeat(2)[:, None], w=drawn(2)),
+    "joined to itself": lambda: Net(lambda n, x: x * torch.cat([n.w, n.w]), w=drawn(2, 3)),
+    "joined to a buffer": lambda: Net(lambda n, x: x * torch.cat([n.w, n.pe]), w=drawn(2, 3), pe=torch.randn(2, 3)),
+    "a row read twice": lambda: Net(lambda n, x: x + n.w[n.i], w=drawn(5, 3), i=torch.tensor([0, 4, -1, 2])),
+    "cloned": lambda: Net(lambda n, x: x * n.w.clone(), w=drawn(3)),
+    "two tokens": lambda: Net(with_two_tokens, first=drawn(1, 1, 3), second=drawn(1, 1, 3)),
+    "a ceiling of six": lambda: Net(lambda n, x: (9 * x).clamp(torch.tensor(0.0), n.top), top=number(6.0)),
+    "a shift of three": lambda: Net(lambda n, x: x * torch.nn.functional.relu6(x + n.by) / 6, by=number(3.0)),
+    "an epsilon": lambda: Net(spelled_norm, floor=number(0.5)),
+    "one number": lambda: Net(lambda n, x: (1 - n.alpha) * x + n.alpha * n.a(x), a=Linear(3, 3), alpha=number(0.0)),
+}
+
+# What layers cannot train as PyTorch does, with the words of the warning.
+DEPARTING = {
+    "a pruned convolution": (lambda: pruned(Conv1d(4, 3, 1)), "train in their place"),
+    "a normed convolution": (lambda: parametrizations.weight_norm(Conv1d(4, 3, 1)), "train in their place"),
+    "a triangle": (lambda: Net(lambda n, x: x @ n.w.tril(), w=drawn(3, 3)), "train in their place"),
+    "slices that overlap": (lambda: Net(lambda n, x: x * n.w[:4] + n.w[1:], w=drawn(5, 3)), "each trains a copy"),
+    "an exponent": (lambda: Net(lambda n, x: n.a(x).sigmoid() ** n.p, a=Linear(3, 3), p=number(3.0)), "'p' does not"),
+    "a first state": (
+        lambda: Net(
+            lambda n, x: n.gru(x, n.h.expand(1, x.shape[0], 2).contiguous())[0],
+            gru=GRU(3, 2, batch_first=True),
+            h=Parameter(torch.zeros(1, 1, 2)),
+        ),
+        "'h' does not train",
+    ),
+}
+EXPORTERS = [False, pytest.param(True, marks=pytest.mark.slow)]
 
 
 def load(module, x, folder, dynamo, **options):
@@ -78,12 +136,12 @@ def listed(outputs):
     return list(outputs) if isinstance(outputs, tuple | list) else [outputs]
 
 
-@pytest.mark.parametrize("name", NETS)
-@pytest.mark.parametrize("dynamo", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", NETS | COMPUTING)
+@pytest.mark.parametrize("dynamo", EXPORTERS)
 def test_two_steps(name, dynamo, tmp_path):
     torch.manual_seed(0)
-    module, x = NETS[name](), torch.randn(5, 4, 3)
-    model = load(module, x[:2], tmp_path, dynamo, folded=name != "one number")  # or 1 - alpha is stored
+    module, x = (NETS | COMPUTING)[name](), torch.randn(5, 4, 3)
+    model = load(module, x[:2], tmp_path, dynamo, folded=name in NETS)
     optimizer = torch.optim.SGD(module.parameters(), RATE)
     labels = [torch.randn_like(y) for y in listed(module(x))]
     for _ in range(2):
@@ -93,6 +151,25 @@ def test_two_steps(name, dynamo, tmp_path):
         model.train_step(x.numpy(), [label.numpy() for label in labels])
     for ours, theirs in zip(listed(model.predict(x.numpy())), listed(module(x)), strict=True):
         assert_close(ours, theirs.detach(), 1e-4)
+
+
+@pytest.mark.parametrize("name", DEPARTING)
+@pytest.mark.parametrize("dynamo", EXPORTERS)
+def test_a_departure_is_told_unless_it_is_frozen(name, dynamo, tmp_path):
+    torch.manual_seed(0)
+    make, words = DEPARTING[name]
+    module, x = make(), torch.randn(5, 4, 3)
+    with pytest.warns(nn.Notice, match=words):
+        load(module, x[:2], tmp_path, dynamo, folded=False)
+    frozen = nn.load(tmp_path / "model.onnx", overrides=[*TRAINING, "backbone.trainable=false"])
+    assert_close(frozen.predict(x.numpy()), module(x).detach(), 1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["weight norm", "pruned", "a logarithmic scale", "a row read twice"])
+def test_what_the_newer_exporter_computed_is_told(name, tmp_path):
+    with pytest.warns(nn.Notice, match="train in their place"):
+        load(COMPUTING[name](), torch.randn(2, 4, 3), tmp_path, True)
 
 
 @pytest.mark.parametrize("embeds", [True, False])

@@ -99,7 +99,7 @@ def _prelu(b: Builder, node: Node, x: Value, slope: Operand) -> Value:
 
 @operator("Clip")
 def _clip(b: Builder, node: Node, x: Value, low: Operand | None = None, high: Operand | None = None) -> Value:
-    if scalar(low) == 0 and (high is None or scalar(high) == 6):
+    if b.plain_number(low) == 0 and (high is None or b.plain_number(high) == 6):
         return activate(b, x, "relu" if high is None else "relu6")
     x = x if low is None else compare(b, x, "max", low)
     return x if high is None else compare(b, x, "min", high)
@@ -116,7 +116,7 @@ def _add(b: Builder, node: Node, *terms: Operand) -> Operand:
 def _subtract(b: Builder, node: Node, x: Operand, y: Operand) -> Value:
     if isinstance(y, Constant) and not y.shape and not b.is_parameter(y):
         return b.binary("add", x, Constant(np.asarray(-y.array.astype(np.float32)), y.origin))
-    if isinstance(y, Value) and not x.shape and (first := scalar(x)) is not None and not b.is_parameter(x):
+    if isinstance(y, Value) and not x.shape and (first := b.plain_number(x)) is not None:
         return b.affine(y, -1, first)
     return b.binary("subtract", x, y)
 

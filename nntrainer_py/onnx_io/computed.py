@@ -1,0 +1,45 @@
+"""Constants that the file computes from parameters, such as `scale.exp()` or `weight * mask`.
+
+Folded, such a tensor would train in the place of its parameters, with another gradient. So it is built as layers
+too, and what reads it takes those if it can. A fold that only moves values about needs none of this.
+"""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+
+from nntrainer_py.onnx_io.builder import Builder
+from nntrainer_py.onnx_io.file import Node
+from nntrainer_py.onnx_io.parameters import MAX_COMPARED, overlap
+from nntrainer_py.onnx_io.values import Constant, Operand
+
+_MOVING = (
+    *("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"),
+    *("Expand", "Tile", "Concat", "Slice", "Split", "Gather"),
+)
+
+
+def alters_parameters(b: Builder, node: Node, inputs: Sequence[Constant | None], results: Sequence[Operand]) -> bool:
+    """Whether training the results of a fold would differ from training the parameters that went in."""
+    floats = [x for x in inputs if x and x.kind == "f" and x.array.size]
+    if not any(map(b.is_parameter, floats)):
+        return False
+    if node.op not in _MOVING or results[0].kind != "f" or not all(map(b.is_parameter, floats)):
+        return True
+    if node.op == "Gather" and inputs[1]:
+        rows = inputs[1].array % floats[0].shape[node.get("axis", 0)]
+        return len(np.unique(rows)) < int(rows.size)
+    grows = sum(np.prod(y.shape) for y in results) > sum(x.array.size for x in floats)
+    return bool(grows) or any(overlap(x, y) for x, y in combinations(floats[:MAX_COMPARED], 2))
+
+
+def is_computed(x: Operand | None) -> bool:
+    return isinstance(x, Constant) and x.is_computed
+
+
+def with_layers(operands: Sequence[Operand | None]) -> list[Operand | None] | None:
+    """The operands with layers for each computed one; None if one has none."""
+    if any(isinstance(x, Constant) and x.is_computed and not x.as_layers for x in operands):
+        return None
+    return [x.as_layers or x if isinstance(x, Constant) else x for x in operands]
