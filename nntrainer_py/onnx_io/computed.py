@@ -10,7 +10,7 @@ from itertools import combinations
 import numpy as np
 
 from nntrainer_py.onnx_io.builder import Builder
-from nntrainer_py.onnx_io.file import Node
+from nntrainer_py.onnx_io.file import Graph, Node
 from nntrainer_py.onnx_io.parameters import MAX_COMPARED, overlap
 from nntrainer_py.onnx_io.values import Constant, Operand
 
@@ -18,6 +18,13 @@ _MOVING = (
     *("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"),
     *("Expand", "Tile", "Concat", "Slice", "Split", "Gather"),
 )
+# The same among PyTorch's operations. `val` is a step that its exporter added.
+_MOVING_IN_PYTORCH = {
+    *("val", "view", "_unsafe_view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "permute"),
+    *("transpose", "t", "numpy_t", "expand", "slice", "select", "split", "split_with_sizes", "chunk", "getitem"),
+    *("clone", "contiguous", "alias", "detach", "to", "_to_copy", "type_as", "zeros"),
+}
+_MAKING_INDICES = {"arange", "gather", "zeros_like"}
 
 
 def alters_parameters(b: Builder, node: Node, inputs: Sequence[Constant | None], results: Sequence[Operand]) -> bool:
@@ -32,6 +39,26 @@ def alters_parameters(b: Builder, node: Node, inputs: Sequence[Constant | None],
         return len(np.unique(rows)) < int(rows.size)
     grows = sum(np.prod(y.shape) for y in results) > sum(x.array.size for x in floats)
     return bool(grows) or any(overlap(x, y) for x, y in combinations(floats[:MAX_COMPARED], 2))
+
+
+def stored_constant(b: Builder, graph: Graph, name: str) -> Constant:
+    """An initializer. Where the exporter has repeated a parameter's values along an axis, they train as one."""
+    whole = once = graph.initializers[name]
+    operations = graph.folded.get(name, set())
+    if operations & {"expand", "embedding"} and whole.size and whole.min() < whole.max():
+        for axis in range(whole.ndim):
+            if (once == (first := once.take([0], axis))).all():
+                once = first
+        rows = once.reshape(-1, once.shape[-1])
+        if "embedding" in operations and len(np.unique(rows, axis=0)) == len(rows):
+            operations = operations - {"embedding"} - _MAKING_INDICES
+    if operations - _MOVING_IN_PYTORCH:
+        b.parameters.replaced.add(name)
+    if once.size == whole.size:
+        return Constant(whole, name)
+    return Constant(
+        whole, name, is_computed=True, as_layers=b.value(Constant(np.broadcast_to(once, whole.shape), name))
+    )
 
 
 def is_computed(x: Operand | None) -> bool:

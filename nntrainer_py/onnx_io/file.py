@@ -23,11 +23,6 @@ ELEMENT_TYPES = {
     1: "<f4", 2: "u1", 3: "i1", 4: "<u2", 5: "<i2", 6: "<i4", 7: "<i8", 9: "?", 10: "<f2", 11: "<f8",
     12: "<u4", 13: "<u8", _BFLOAT16: "<f4",
 }  # fmt: skip
-# PyTorch's newer exporter names a tensor after the operation that made it. These change no value.
-_MOVED = re.compile(
-    r"(val|view|reshape|flatten|unflatten|squeeze|unsqueeze|permute|transpose|t|numpy_t|expand|slice|select|split"
-    r"|split_with_sizes|chunk|getitem|clone|contiguous|alias|detach|to|_to_copy|_unsafe_view|type_as|zeros)(_[0-9]+)*"
-)
 
 
 @dataclass(eq=False)
@@ -58,7 +53,7 @@ class Graph(NamedTuple):
     opset: int
     from_pytorch: bool
     parameters: frozenset[str] | None  # the initializers that are, or were computed from, parameters; if it tells
-    computed: frozenset[str]  # those of them that are more than a parameter's values in another order
+    folded: dict[str, set[str]]  # those that the exporter made from parameters, with the operations that it used
 
 
 def require_onnx(place: Place) -> Any:
@@ -119,12 +114,10 @@ class _Reader:
         signature = _metadata(graph, "pkg.torch.export.ExportedProgram.graph_signature")
         targets = dict(re.findall(r"^(\w+): PARAMETER target='(.*)'$", signature, re.MULTILINE))
         nodes = [self._node(node, targets) for node in graph.node]
-        folded = _folded_from(graph, set(targets.values()))
+        folded = _folded_from(graph, set(targets.values()), set(re.findall(r"target='(.*)'", signature)))
         parameters = frozenset((*targets.values(), *folded)) if signature else None
-        stored = set(re.findall(r"target='(.*)'", signature))
-        computed = frozenset(n for n, made_of in folded.items() if not all(map(_MOVED.fullmatch, made_of - stored)))
         from_pytorch = model.producer_name == "pytorch"
-        return Graph(nodes, initializers, inputs, outputs, opset, from_pytorch, parameters, computed)
+        return Graph(nodes, initializers, inputs, outputs, opset, from_pytorch, parameters, folded)
 
     def _input(self, described: Any) -> Input:
         tensor = described.type.tensor_type
@@ -206,10 +199,14 @@ def _quoted(text: str) -> list[str]:
     return re.findall("'([^']*)'", text)
 
 
-def _folded_from(graph: Any, parameters: set[str]) -> dict[str, set[str]]:
-    """For each tensor that the exporter made from parameters, the names of all tensors on the way, and its own."""
+def _folded_from(graph: Any, parameters: set[str], stored: set[str]) -> dict[str, set[str]]:
+    """The newer exporter lists the tensors on the way to a folded one, each named after the operation that made it."""
     sources = {_text(v.name): _quoted(_metadata(v, "pkg.onnxscript.optimizer.folded_from")) for v in graph.value_info}
-    return {name: {name, *names} for name, names in sources.items() if not parameters.isdisjoint(names)}
+    return {
+        name: {re.sub(r"_[0-9]+$", "", each) for each in (name, *names) if each not in stored}
+        for name, names in sources.items()
+        if not parameters.isdisjoint(names)
+    }
 
 
 def _scope(node: Any) -> str:

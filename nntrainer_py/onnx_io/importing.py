@@ -11,7 +11,7 @@ import numpy as np
 
 from nntrainer_py.errors import ConfigError, Place, suggestion
 from nntrainer_py.onnx_io.builder import MAX_CONSTANT_VALUES, Builder, Step
-from nntrainer_py.onnx_io.computed import alters_parameters, is_computed, with_layers
+from nntrainer_py.onnx_io.computed import alters_parameters, is_computed, stored_constant, with_layers
 from nntrainer_py.onnx_io.file import Graph, Input, Node, read_graph
 from nntrainer_py.onnx_io.folding import FOLDS, fold
 from nntrainer_py.onnx_io.naming import Imported, to_sections
@@ -43,10 +43,11 @@ def import_layers(path: str, shapes: Sequence[Shape], cut: Sequence[str], place:
     if len(sizes) != 1:
         raise ConfigError("the first axis of all its inputs must be the batch", Place(path))
     b = Builder(graph.opset, sizes.pop(), Parameters(graph))
-    known: dict[str, Operand] = {name: Constant(array, name) for name, array in graph.initializers.items()}
+    known: dict[str, Operand] = {}
     for position, each in enumerate(inputs):
         known[each.name] = _input(b, each, shapes[position % len(shapes)] if shapes else None, place)
     with np.errstate(all="ignore"):
+        known |= {name: stored_constant(b, graph, name) for name in graph.initializers}
         problems = _convert(b, nodes, known, needed)
     if problems:
         raise ConfigError(_listing(problems), Place(path))

@@ -29,7 +29,7 @@ class Parameters:
     def __init__(self, graph: Graph) -> None:
         self._listed = graph.parameters
         self._from_pytorch = graph.from_pytorch
-        self.replaced = set(graph.computed)  # origins of weights that train in the place of parameters
+        self.replaced = set[str]()  # origins of weights that train in the place of parameters
         # The older exporter reshapes these two kinds, and drops their names.
         group_norms = {node.scope for node in graph.nodes if node.op == "InstanceNormalization" and node.scope}
         renamed = [n for n in graph.nodes if n.op == "PRelu" or (n.op in ("Mul", "Add") and n.scope in group_norms)]

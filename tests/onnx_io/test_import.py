@@ -54,6 +54,21 @@ def test_positions_counted_from_an_indexed_mask(batch, tmp_path):
     assert_matches_onnxruntime(saved(graph, tmp_path), [normal(batch, 4)])
 
 
+@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize("order", [[0, 1, 2, 3], [3, 0, 0, 2]])
+def test_rows_gathered_from_a_flattened_batch(order, batch, tmp_path):
+    nodes = [node("Reshape", "x flat", "a"), node("Gather", "a index", "b"), node("Reshape", "b rows", "y")]
+    index = (4 * np.arange(batch)[:, None] + order).reshape(batch, 4, 1)
+    graph = model_of(nodes, {"x": (batch, 4)}, flat=[-1], index=index, rows=[batch, 4])
+    assert_matches_onnxruntime(saved(graph, tmp_path), [normal(batch, 4)])
+
+
+def test_rows_gathered_from_another_sample_are_refused(tmp_path):
+    graph = model_of([node("Gather", "x index", "y")], {"x": (2, 4)}, index=[1, 0])
+    with pytest.raises(nn.ConfigError, match="mixes the samples"):
+        nn.load(saved(graph, tmp_path))
+
+
 def test_logic_and_casts(tmp_path):
     nodes = [node("Cast", "x", "whole", to=7), node("Div", "whole two", "half"), node("Cast", "half", "some", to=9)]
     nodes += [node("Greater", "x zero", "up"), node("Not", "up", "down"), node("And", "some down", "both")]

@@ -139,9 +139,22 @@ def listed(outputs):
 @pytest.mark.parametrize("name", NETS | COMPUTING)
 @pytest.mark.parametrize("dynamo", EXPORTERS)
 def test_two_steps(name, dynamo, tmp_path):
+    assert_trains_alike((NETS | COMPUTING)[name], tmp_path, dynamo, folded=name in NETS)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rows", [[1, 1, 1, 1], [3, 1, 2, 0]])
+def test_rows_that_the_newer_exporter_looked_up(rows, tmp_path):
+    """As a text encoder's token types and positions are."""
+    assert_trains_alike(
+        lambda: Net(lambda n, x: x + n.table(n.rows), table=Embedding(5, 3), rows=torch.tensor([rows])), tmp_path, True
+    )
+
+
+def assert_trains_alike(make, folder, dynamo, folded=True):
     torch.manual_seed(0)
-    module, x = (NETS | COMPUTING)[name](), torch.randn(5, 4, 3)
-    model = load(module, x[:2], tmp_path, dynamo, folded=name in NETS)
+    module, x = make(), torch.randn(5, 4, 3)
+    model = load(module, x[:2], folder, dynamo, folded=folded)
     optimizer = torch.optim.SGD(module.parameters(), RATE)
     labels = [torch.randn_like(y) for y in listed(module(x))]
     for _ in range(2):

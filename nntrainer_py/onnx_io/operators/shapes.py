@@ -114,7 +114,15 @@ def _gather(b: Builder, node: Node, x: Operand, index: Operand) -> Value:
     shape = (*x.shape[:axis], *index.shape, *x.shape[axis + 1 :])
     if isinstance(index, Constant):
         x = b.value(x)
-        y = b.take(x, axis, np.where(index.array < 0, index.array + x.shape[axis], index.array).ravel().tolist())
+        whole = b.whole_shape(x)
+        places = np.where(index.array < 0, index.array + whole[axis], index.array)
+        if b.batch_size > 1 and b.holds_batch(x, axis):  # as PyTorch's as_strided is exported
+            if places.size == whole[axis] and (places.ravel() == np.arange(places.size)).all():
+                return b.reshape(x, (*whole[:axis], *places.shape, *whole[axis + 1 :]))
+            if axis:
+                raise Unsupported("it mixes the samples of a batch")
+            return _rows(b, x, 1, places)
+        y = b.take(x, axis, places.ravel().tolist())
         batch = y.batch and y.batch._replace(axis=y.batch.axis + added * (y.batch.axis > axis))
         return replace(y, shape=shape, batch=batch if batch and batch.axis < len(shape) else None)
     batch, count = index.batch and index.batch._replace(axis=index.batch.axis + axis), prod(index.shape)
@@ -149,7 +157,12 @@ def _gather_nd(b: Builder, node: Node, x: Value, index: Operand) -> Value:
     depth, whole, picked = shared + tuples.shape[-1], b.whole_shape(x), tuples.shape[:-1]
     coordinates = [*np.indices(picked, sparse=True)[:shared], *np.moveaxis(tuples, -1, 0)]
     coordinates = [np.where(each < 0, each + size, each) for each, size in zip(coordinates, whole, strict=False)]
-    places = np.ravel_multi_index(np.broadcast_arrays(*coordinates), whole[:depth])
+    return _rows(b, x, depth, np.ravel_multi_index(np.broadcast_arrays(*coordinates), whole[:depth]))
+
+
+def _rows(b: Builder, x: Value, depth: int, places: NDArray[np.intp]) -> Value:
+    """x[places], where the first `depth` axes of x count as one. Each sample must take the same of its own rows."""
+    picked = places.shape
     if x.batch and b.batch_size > 1:
         within = places.reshape(b.batch_size, -1) - np.arange(b.batch_size)[:, None] * prod(x.shape[:depth])
         if x.batch != (0, 1) or picked[:1] != (b.batch_size,) or (within != within[0]).any():
