@@ -50,7 +50,12 @@ def onnx_layers(section: Section, path: str, above: Section | None, trains: bool
 
     cut, shapes = take(section, "output", list_of(TEXT)), take(section, "input_shape", list_of(SHAPE))
     layers, departures = import_layers(path, shapes or (), cut or (), section.place)
+    without_parameters = [layer for layer in layers if "trainable" in layer.values]
     choose_what_trains(section, layers, bool(take(section, "trainable", BOOLEAN)))
+    for layer in without_parameters:
+        if "trainable" in layer.values:  # the user froze it, so its statistics stay too
+            layer.values.pop("update_statistics", None)
+        layer.values["trainable"] = Value("false", section.place)
     if trains:
         _warn_of_departures(section, departures)
     inputs = [layer for layer in layers if layer.word("type") == "input"]

@@ -2,7 +2,7 @@
 
 In: `file` reads a graph as plain data; `importing` walks it, `folding` what is constant and handing the rest to
 `patterns` and `operators`, which add layers to a `builder`; `naming` finishes them as a config's sections.
-`parameters` and `computed` keep track of what trains.
+`metadata`, `parameters` and `computed` keep track of what trains.
 Out: `exporting` translates the calls that a model records for prediction.
 """
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from nntrainer_py.program.tensor import MAX_RANK, Shape, spell
 MAX_CONSTANT_VALUES = 1 << 26  # of a constant that is computed, rather than stored in the file
 MAX_INDICES = 1 << 22  # along an axis, other than a plain range
 _MAX_DRAFTS = 100_000
+_ROUNDING = 4e-7  # by which an exporter's results for equal samples may differ
 
 
 class Step(NamedTuple):
@@ -82,6 +83,10 @@ class Builder:
 
     def is_parameter(self, x: Operand | None) -> bool:
         return isinstance(x, Constant) and self.parameters.include(x)
+
+    def may_train(self, x: Operand | None) -> TypeGuard[Constant]:
+        """Whether x can be the weight of a product or a normalization."""
+        return isinstance(x, Constant) and not self.parameters.exclude(x, self.node.parameters)
 
     def plain_number(self, x: Operand | None) -> float | None:
         """The number that x holds, unless training may change it."""
@@ -145,7 +150,8 @@ class Builder:
             return self.take(x, axis, places[:, 0].ravel().tolist())
         samples = x.array.reshape(*x.shape[:axis], batch.outer, self.batch_size, -1, *x.shape[axis + 1 :])
         first = samples[(slice(None),) * (axis + 1) + (slice(1),)]
-        if not (samples == first).all():
+        rounding = _ROUNDING * float(np.abs(first[np.abs(first) < 1e4]).max(initial=0)) * (x.kind == "f")  # not masks
+        if not np.allclose(samples, first, 0, rounding):
             raise Unsupported("a constant differs between the samples of the batch; export with a batch of 1")
         return Constant(first.reshape(replaced(x.shape, axis, -1)), x.origin)
 

@@ -1,7 +1,6 @@
 """An ONNX file as plain data."""
 
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import import_module
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nntrainer_py.errors import ConfigError, Place
+from nntrainer_py.onnx_io.metadata import Metadata, scope_of, text_of
 
 OLDEST_OPSET = 11
 MAX_NODES = 100_000
@@ -54,6 +54,7 @@ class Graph(NamedTuple):
     from_pytorch: bool
     parameters: frozenset[str] | None  # the initializers that are, or were computed from, parameters; if it tells
     folded: dict[str, set[str]]  # those that the exporter made from parameters, with the operations that it used
+    buffers: frozenset[str]  # initializers that are known to be no parameters
 
 
 def require_onnx(place: Place) -> Any:
@@ -108,35 +109,41 @@ class _Reader:
             raise ConfigError(f"its opset is {opset}; {advice}", self._place)
         if len(graph.node) > MAX_NODES:
             raise ConfigError(f"it has more than {MAX_NODES:,} nodes, which is the limit", self._place)
-        initializers = {_text(tensor.name): self._array(tensor) for tensor in graph.initializer}
-        inputs = [self._input(each) for each in graph.input if _text(each.name) not in initializers]
-        outputs = [_text(each.name) for each in graph.output]
-        signature = _metadata(graph, "pkg.torch.export.ExportedProgram.graph_signature")
-        targets = dict(re.findall(r"^(\w+): PARAMETER target='(.*)'$", signature, re.MULTILINE))
-        nodes = [self._node(node, targets) for node in graph.node]
-        folded = _folded_from(graph, set(targets.values()), set(re.findall(r"target='(.*)'", signature)))
-        parameters = frozenset((*targets.values(), *folded)) if signature else None
+        initializers = {text_of(tensor.name): self._array(tensor) for tensor in graph.initializer}
+        inputs = [self._input(each) for each in graph.input if text_of(each.name) not in initializers]
+        outputs = [text_of(each.name) for each in graph.output]
+        metadata = Metadata(graph)
+        nodes = [self._node(node, metadata, initializers) for node in graph.node]
         from_pytorch = model.producer_name == "pytorch"
-        return Graph(nodes, initializers, inputs, outputs, opset, from_pytorch, parameters, folded)
+        return Graph(
+            nodes,
+            initializers,
+            inputs,
+            outputs,
+            opset,
+            from_pytorch,
+            metadata.parameters,
+            metadata.folded,
+            metadata.buffers,
+        )
 
     def _input(self, described: Any) -> Input:
         tensor = described.type.tensor_type
         if tensor.elem_type not in ELEMENT_TYPES or not 1 <= len(tensor.shape.dim) <= MAX_AXES:
             message = f"its input '{described.name}' must be a tensor of numbers, with the batch as its first axis"
             raise ConfigError(message, self._place)
-        dims = [dim.dim_value if dim.dim_value > 0 else _text(dim.dim_param) or "?" for dim in tensor.shape.dim]
-        return Input(_text(described.name), dims, np.dtype(ELEMENT_TYPES[tensor.elem_type]).kind)
+        dims = [dim.dim_value if dim.dim_value > 0 else text_of(dim.dim_param) or "?" for dim in tensor.shape.dim]
+        return Input(text_of(described.name), dims, np.dtype(ELEMENT_TYPES[tensor.elem_type]).kind)
 
-    def _node(self, node: Any, targets: dict[str, str]) -> Node:
-        """`targets` has PyTorch's name for each parameter, by the name that it has in the traced program."""
-        op = _text(node.op_type) if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
-        inputs, outputs = [*map(_text, node.input)], [*map(_text, node.output)]
+    def _node(self, node: Any, metadata: Metadata, initializers: dict[str, NDArray[Any]]) -> Node:
+        op = text_of(node.op_type) if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+        inputs, outputs = [*map(text_of, node.input)], [*map(text_of, node.output)]
         attributes = dict(self._attributes(node))
-        traced = _metadata(node, "pkg.torch.onnx.fx_node")
-        # A node into which a norm was folded bears the norm's metadata.
-        has_folded_norm = op.startswith(("Conv", "Gemm")) and "batch_norm_legit" in traced
-        read = () if has_folded_norm else tuple(targets[w] for w in re.findall(r"%(\w+)", traced) if w in targets)
-        return Node(op, _text(node.name) or "".join(outputs[:1]), inputs, outputs, attributes, _scope(node), read)
+        read = metadata.read_by(node)
+        for position, name in metadata.merged_inputs(inputs, read):
+            initializers[name], inputs[position] = initializers[inputs[position]], name
+        name, parameters = text_of(node.name) or "".join(outputs[:1]), metadata.parameters or ()
+        return Node(op, name, inputs, outputs, attributes, scope_of(node), tuple(n for n in read if n in parameters))
 
     def _attributes(self, node: Any) -> Iterator[tuple[str, Any]]:
         for attribute in node.attribute:
@@ -144,9 +151,9 @@ class _Reader:
             if attribute.type == attribute.TENSOR:
                 value = self._array(value)
             elif attribute.type == attribute.STRING:
-                value = _text(value)
+                value = text_of(value)
             elif attribute.type == attribute.STRINGS:
-                value = [*map(_text, value)]
+                value = [*map(text_of, value)]
             elif attribute.type not in (attribute.INT, attribute.INTS, attribute.FLOAT, attribute.FLOATS):
                 continue
             yield attribute.name, value
@@ -169,7 +176,7 @@ class _Reader:
             return (array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array).reshape(shape)
 
     def _external(self, tensor: Any, nbytes: int) -> bytes:
-        fields = {entry.key: _text(entry.value) for entry in tensor.external_data}
+        fields = {entry.key: text_of(entry.value) for entry in tensor.external_data}
         location, offset = fields.get("location", ""), int(fields.get("offset", "0"))
         path = os.path.realpath(os.path.join(self._folder, location))
         # A download cache keeps a model and its data as links into one other folder.
@@ -185,34 +192,3 @@ class _Reader:
         with open(path, "rb") as file:
             file.seek(offset)
             return file.read(nbytes)
-
-
-def _text(value: str | bytes) -> str:
-    return value if isinstance(value, str) else value.decode(errors="replace")
-
-
-def _metadata(holder: Any, key: str) -> str:
-    return next((_text(entry.value) for entry in getattr(holder, "metadata_props", ()) if entry.key == key), "")
-
-
-def _quoted(text: str) -> list[str]:
-    return re.findall("'([^']*)'", text)
-
-
-def _folded_from(graph: Any, parameters: set[str], stored: set[str]) -> dict[str, set[str]]:
-    """The newer exporter lists the tensors on the way to a folded one, each named after the operation that made it."""
-    sources = {_text(v.name): _quoted(_metadata(v, "pkg.onnxscript.optimizer.folded_from")) for v in graph.value_info}
-    return {
-        name: {re.sub(r"_[0-9]+$", "", each) for each in (name, *names) if each not in stored}
-        for name, names in sources.items()
-        if not parameters.isdisjoint(names)
-    }
-
-
-def _scope(node: Any) -> str:
-    """PyTorch's newer exporter lists the modules in the metadata; the older one names nodes like /a/a.0/b/Conv."""
-    if scopes := _metadata(node, "pkg.torch.onnx.name_scopes"):
-        return "".join(_quoted(scopes)[-2:-1])
-    modules = [part for part in _text(node.name).split("/")[:-1] if part]
-    following = [*modules[1:], ""][: len(modules)]
-    return ".".join(part for part, inner in zip(modules, following, strict=True) if not inner.startswith(f"{part}."))

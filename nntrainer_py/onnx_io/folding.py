@@ -91,6 +91,11 @@ def _divide(a: Array, b: Array) -> Any:
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b  # towards zero
 
 
+def _clip(node: Node, x: Array, low: Any = None, high: Any = None) -> Any:
+    x = x if low is None else np.maximum(x, low.reshape(()))
+    return x if high is None else np.minimum(x, high.reshape(()))
+
+
 def _slice(node: Node, x: Array, *bounds: Any) -> Any:
     for axis, taken in slice_ranges(x.shape, *bounds).items():
         stop = taken.stop if taken.stop >= 0 else None
@@ -149,6 +154,9 @@ FOLDS: dict[str, Callable[..., Any]] = {
     "Max": _variadic(np.maximum),
     "Min": _variadic(np.minimum),
     "Mod": lambda node, a, b: _elementwise(np.fmod if node.get("fmod") else np.mod)(node, a, b),
+    "Clip": _clip,
+    "ReduceMax": _reduction(np.max),
+    "ReduceMin": _reduction(np.min),
     "ReduceProd": _reduction(np.prod),
     "ReduceSum": _reduction(np.sum),
     "ReduceL2": _reduction(lambda x, axes, keepdims: np.sqrt(np.sum(x * x, axes, keepdims=keepdims))),

@@ -48,6 +48,8 @@ def to_sections(drafts: Sequence[Draft], ends: Sequence[Draft], parameters: Para
         inputs = draft.inputs or ([] if draft.type == "input" else kept[:1])  # stored values ignore theirs
         if inputs and inputs != [above]:
             keys["input_layers"] = [names[each] for each in inputs]
+        if parameters.has_none(draft):
+            keys |= {"trainable": False, "update_statistics": "moving_mean" in draft.weights or None}
         if owner := owners.get(draft):
             keys["shared_from"] = names[owner]
         values = {key: Value(spell(key, _short(v), place), place) for key, v in keys.items() if v is not None}

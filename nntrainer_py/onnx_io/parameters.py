@@ -28,6 +28,7 @@ _SHARING_TYPES = (
 class Parameters:
     def __init__(self, graph: Graph) -> None:
         self._listed = graph.parameters
+        self._buffers = graph.buffers
         self._from_pytorch = graph.from_pytorch
         self.replaced = set[str]()  # origins of weights that train in the place of parameters
         # The older exporter reshapes these two kinds, and drops their names.
@@ -47,6 +48,22 @@ class Parameters:
             return True
         may_be_parameter = x.array.size > 1 or self._from_pytorch  # which keeps plain numbers in nodes
         return may_be_parameter and not _BUFFER_NAME.fullmatch(x.origin) and np.abs(x.array).max() < _MASK_VALUE
+
+    def exclude(self, x: Constant, read: Sequence[str]) -> bool:
+        """Whether it stays fixed even as such an operand: a filter bank, say, or the zeros for a missing bias.
+
+        `read` has the parameters of its node. One of those may have been merged with an equal buffer.
+        """
+        if not self._from_pytorch or not x.origin:
+            return self._from_pytorch  # others may keep their parameters in nodes
+        if self._listed is None:
+            return bool(_BUFFER_NAME.fullmatch(x.origin))
+        return x.origin in self._buffers and not (read and _is_uniform(x))
+
+    def has_none(self, draft: Draft) -> bool:
+        """Whether a layer that would train its weights has no parameter among them."""
+        trained = [x for name, x in draft.weights.items() if not name.startswith("moving_")]
+        return draft.type != "constant" and bool(trained) and all(self.exclude(x, draft.parameters) for x in trained)
 
     def name_of_copy(self, x: Constant, output: str) -> str:
         """The older exporter stores equal tensors once, and gives each further one its name by an Identity."""

@@ -51,9 +51,9 @@ def _is(number: float | None, expected: float) -> bool:
 def _dense_with_bias(b: Builder, y: Value, readers: dict[str, int]) -> Value | None:
     for product, bias in _operands(b, y, "Add"):
         step = _step(b, product, "MatMul")
-        if step and readers[step.node.outputs[0]] == 1 and isinstance(bias, Constant):
+        if step and readers[step.node.outputs[0]] == 1 and b.may_train(bias):
             x, weight = step.operands
-            if isinstance(x, Value) and isinstance(weight, Constant) and weight.shape[1:] == bias.shape != ():
+            if isinstance(x, Value) and b.may_train(weight) and weight.shape[1:] == bias.shape != ():
                 return dense(b, x, weight, bias) if len(bias.shape) == 1 else None
     return None
 

@@ -69,6 +69,27 @@ def test_rows_gathered_from_another_sample_are_refused(tmp_path):
         nn.load(saved(graph, tmp_path))
 
 
+def test_padding_that_is_computed_from_a_shape(tmp_path):
+    nodes = [node("Shape", "x", "size"), node("Sub", "size three", "over"), node("Clip", "over none", "some")]
+    nodes += [
+        node("Mul", "some last", "after"),
+        node("Concat", "after after", "pads", axis=0),
+        node("Pad", "x pads", "y"),
+    ]
+    graph = model_of(nodes, {"x": (1, 5)}, three=3, none=0, last=[0, 1])
+    assert_matches_onnxruntime(saved(graph, tmp_path), [normal(1, 5)])
+
+
+@pytest.mark.parametrize("apart", [1e-7, 1e-3])
+def test_a_constant_may_differ_between_samples_by_rounding_only(apart, tmp_path):
+    graph = model_of([node("Add", "x c", "y")], {"x": (2, 2)}, c=np.array([[0.5, 0], [0.5 + apart, apart]], "f4"))
+    if apart < 1e-6:
+        assert_matches_onnxruntime(saved(graph, tmp_path), [normal(2, 2)])
+    else:
+        with pytest.raises(nn.ConfigError, match="differs between the samples"):
+            nn.load(saved(graph, tmp_path))
+
+
 def test_logic_and_casts(tmp_path):
     nodes = [node("Cast", "x", "whole", to=7), node("Div", "whole two", "half"), node("Cast", "half", "some", to=9)]
     nodes += [node("Greater", "x zero", "up"), node("Not", "up", "down"), node("And", "some down", "both")]

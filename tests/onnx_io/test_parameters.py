@@ -12,6 +12,7 @@ torch = pytest.importorskip("torch")
 
 from support.families import export  # noqa: E402
 from torch.nn import GRU, Conv1d, Embedding, GroupNorm, LayerNorm, Linear, Parameter, PReLU, Sequential  # noqa: E402
+from torch.nn.functional import conv1d, interpolate  # noqa: E402
 from torch.nn.utils import parametrizations, prune  # noqa: E402
 
 RATE = 0.1
@@ -43,6 +44,22 @@ def with_copy(first):
 NETS = {
     "buffers": lambda: Net(
         lambda n, x: n.a((x - n.mean) / n.std), a=Linear(3, 2), mean=torch.rand(3), std=torch.rand(3) + 1
+    ),
+    "a filter bank": lambda: Net(lambda n, x: n.a(x) @ n.fb, a=Linear(3, 3), fb=torch.randn(3, 3)),
+    "fixed filters": lambda: Net(lambda n, x: conv1d(n.a(x), n.filters), a=Linear(3, 3), filters=torch.randn(2, 4, 2)),
+    "a buffer for a bias": lambda: Net(lambda n, x: n.a(x) + n.mean, a=Linear(3, 3, bias=False), mean=torch.randn(3)),
+    "a fixed table": lambda: Net(
+        lambda n, x: n.a(x) * n.pe[(x[..., 0] > 0).long()], a=Linear(3, 3), pe=torch.randn(2, 3)
+    ),
+    "a computed matrix": lambda: Net(lambda n, x: n.a(x) @ torch.ones(3, 3).triu(), a=Linear(3, 3)),
+    "a norm without a shift": lambda: Sequential(Linear(3, 3), LayerNorm(3, bias=False)),
+    "a bare norm": lambda: Sequential(Linear(3, 3), LayerNorm(3, elementwise_affine=False)),
+    "buffers equal to parameters": lambda: Net(
+        lambda n, x: n.norm((x - n.mean) / n.std), mean=torch.zeros(3), std=torch.ones(3), norm=LayerNorm(3)
+    ),
+    "resized cells": lambda: Net(
+        lambda n, x: interpolate(interpolate(n.a(x), scale_factor=2.0), 5, mode="linear", align_corners=True),
+        a=Linear(3, 3),
     ),
     "a computed table": lambda: Net(lambda n, x: n.a(x) * torch.arange(3.0).sin(), a=Linear(3, 3)),
     "a layer called twice": lambda: Net(lambda n, x: n.a(n.a(x).tanh()), a=Linear(3, 3)),
@@ -99,6 +116,9 @@ COMPUTING = {
     "joined to itself": lambda: Net(lambda n, x: x * torch.cat([n.w, n.w]), w=drawn(2, 3)),
     "joined to a buffer": lambda: Net(lambda n, x: x * torch.cat([n.w, n.pe]), w=drawn(2, 3), pe=torch.randn(2, 3)),
     "a row read twice": lambda: Net(lambda n, x: x + n.w[n.i], w=drawn(5, 3), i=torch.tensor([0, 4, -1, 2])),
+    "resized positions": lambda: Net(
+        lambda n, x: x * interpolate(n.positions, (4, 3), mode="bicubic")[0], positions=drawn(1, 1, 3, 5)
+    ),
     "cloned": lambda: Net(lambda n, x: x * n.w.clone(), w=drawn(3)),
     "two tokens": lambda: Net(with_two_tokens, first=drawn(1, 1, 3), second=drawn(1, 1, 3)),
     "a ceiling of six": lambda: Net(lambda n, x: (9 * x).clamp(torch.tensor(0.0), n.top), top=number(6.0)),
@@ -183,6 +203,18 @@ def test_a_departure_is_told_unless_it_is_frozen(name, dynamo, tmp_path):
 def test_what_the_newer_exporter_computed_is_told(name, tmp_path):
     with pytest.warns(nn.Notice, match="train in their place"):
         load(COMPUTING[name](), torch.randn(2, 4, 3), tmp_path, True)
+
+
+@pytest.mark.parametrize("dynamo", EXPORTERS)
+@pytest.mark.parametrize("trainable", [True, False])
+def test_a_batch_norm_without_parameters_trains_only_its_statistics(trainable, dynamo, tmp_path):
+    module, x = Sequential(torch.nn.BatchNorm1d(4, affine=False), Linear(3, 3)), torch.randn(5, 4, 3)
+    load(module, x[:2], tmp_path, dynamo, folded=False)
+    model = nn.load(tmp_path / "model.onnx", overrides=[*TRAINING, f"backbone.train={'*' if trainable else '1'}"])
+    before = model.get_weights()
+    model.train_step(x.numpy(), x.numpy())
+    changed = {name.partition(":")[2] for name, w in model.get_weights().items() if (w != before[name]).any()}
+    assert changed == {"weight", "bias", *(["moving_mean", "moving_variance"] if trainable else [])}
 
 
 @pytest.mark.parametrize("embeds", [True, False])

@@ -4,6 +4,7 @@ from dataclasses import replace
 from math import prod, sqrt
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nntrainer_py.onnx_io.builder import Builder
 from nntrainer_py.onnx_io.file import Node
@@ -59,7 +60,7 @@ def _for_one_sample(b: Builder, *stacks: Value) -> list[Value]:
 
 @operator("MatMul", takes_constants=True)
 def _matmul(b: Builder, node: Node, x: Operand, y: Operand) -> Value:
-    if isinstance(x, Value) and isinstance(y, Constant) and len(y.shape) == 2:
+    if isinstance(x, Value) and b.may_train(y) and len(y.shape) == 2:
         return dense(b, x, y, None)
     left, right = b.value(x), b.value(y)
     if len(right.shape) == 1:
@@ -87,7 +88,7 @@ def _gemm(b: Builder, node: Node, x: Operand, y: Operand, term: Operand | None =
     alpha, beta = node.get("alpha", 1.0), node.get("beta", 1.0)
     term = term or b.dropped_bias(y.shape[1])
     is_bias = isinstance(term, Constant) and term.shape in ((y.shape[1],), (1, y.shape[1])) and alpha == beta == 1
-    if isinstance(x, Value) and isinstance(y, Constant) and isinstance(term, Constant) and is_bias:
+    if isinstance(x, Value) and b.may_train(y) and b.may_train(term) and is_bias:
         return dense(b, x, y, term)
     product = b.affine(_matmul(b, node, x, y), alpha)
     if term is None:
@@ -99,12 +100,17 @@ def _gemm(b: Builder, node: Node, x: Operand, y: Operand, term: Operand | None =
 def _running_sum(b: Builder, node: Node, x: Value, axis: Operand) -> Value:
     """As a product with a triangle of ones. Text encoders count their tokens' positions with it."""
     along = axis_in(len(x.shape), integers(axis, "axis")[0])
-    b.keep_samples_apart(x, [along])
     triangle = np.triu(np.ones(allowed_shape([x.shape[along]] * 2), np.float32), node.get("exclusive", 0))
+    return times_matrix(b, x, along, triangle.T if node.get("reverse") else triangle)
+
+
+def times_matrix(b: Builder, x: Value, axis: int, matrix: NDArray[np.float32]) -> Value:
+    """Each line of x along `axis`, times a matrix that never trains."""
+    b.keep_samples_apart(x, [axis])
     last = len(x.shape) - 1
-    swapped = [{along: last, last: along}.get(each, each) for each in range(last + 1)]
-    ones = b.value(Constant(triangle.T if node.get("reverse") else triangle))
-    return replace(b.transpose(_matmul(b, node, b.transpose(x, swapped), ones), swapped), kind=x.kind)
+    swapped = [{axis: last, last: axis}.get(each, each) for each in range(last + 1)]
+    product = _matmul(b, b.node, b.transpose(x, swapped), b.value(Constant(matrix)))
+    return replace(b.transpose(product, swapped), kind=x.kind)
 
 
 def attend(b: Builder, q: Value, k: Value, v: Value, mask: Operand | None, scale: float, causal: bool = False) -> Value:

@@ -126,7 +126,7 @@ def _gather(b: Builder, node: Node, x: Operand, index: Operand) -> Value:
         batch = y.batch and y.batch._replace(axis=y.batch.axis + added * (y.batch.axis > axis))
         return replace(y, shape=shape, batch=batch if batch and batch.axis < len(shape) else None)
     batch, count = index.batch and index.batch._replace(axis=index.batch.axis + axis), prod(index.shape)
-    if isinstance(x, Constant) and axis == 0:
+    if axis == 0 and b.may_train(x):
         rows, width = x.shape[0], prod(x.shape[1:])
         table = {"table": Constant(x.array.reshape(rows, width), x.origin)}
         inputs = [b.view(index, (1, 1, count))]
@@ -150,9 +150,12 @@ def _gather_elements(b: Builder, node: Node, x: Operand, index: Operand) -> Valu
     return b.gather(x, axis, index)
 
 
-@operator("GatherND")
-def _gather_nd(b: Builder, node: Node, x: Value, index: Operand) -> Value:
+@operator("GatherND", takes_constants=True)
+def _gather_nd(b: Builder, node: Node, x: Operand, index: Operand) -> Value:
     """Masks are indexed like this, with each sample's own number as the first coordinate."""
+    if isinstance(index, Value) and index.shape[-1] == 1 and not node.get("batch_dims"):
+        return _gather(b, node, x, b.squeeze(index, [len(index.shape) - 1]))
+    x = b.value(x)
     tuples, shared = fixed(index, "indices").array, node.get("batch_dims", 0)
     depth, whole, picked = shared + tuples.shape[-1], b.whole_shape(x), tuples.shape[:-1]
     coordinates = [*np.indices(picked, sparse=True)[:shared], *np.moveaxis(tuples, -1, 0)]
@@ -162,14 +165,19 @@ def _gather_nd(b: Builder, node: Node, x: Value, index: Operand) -> Value:
 
 def _rows(b: Builder, x: Value, depth: int, places: NDArray[np.intp]) -> Value:
     """x[places], where the first `depth` axes of x count as one. Each sample must take the same of its own rows."""
-    picked = places.shape
-    if x.batch and b.batch_size > 1:
+    picked, batch = places.shape, x.batch
+    if batch and batch.axis >= depth:
+        batch = batch._replace(axis=batch.axis - depth + len(picked))
+    elif batch and b.batch_size > 1:
+        if batch != (0, 1) or picked[:1] != (b.batch_size,):
+            raise Unsupported("it mixes the samples of a batch")
         within = places.reshape(b.batch_size, -1) - np.arange(b.batch_size)[:, None] * prod(x.shape[:depth])
-        if x.batch != (0, 1) or picked[:1] != (b.batch_size,) or (within != within[0]).any():
+        if (within != within[0]).any():
             raise Unsupported("it mixes the samples of a batch")
         places, picked = within[0], (1, *picked[1:])
+    elif batch != (0, 1) or picked[:1] != (1,):
+        batch = None
     rows = replace(x, shape=(prod(x.shape[:depth]), *x.shape[depth:]), batch=None)
-    batch = x.batch if x.batch == (0, 1) and picked[:1] == (1,) else None
     return replace(b.take(rows, 0, places.ravel().tolist()), shape=(*picked, *x.shape[depth:]), batch=batch)
 
 

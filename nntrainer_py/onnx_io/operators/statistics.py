@@ -96,7 +96,7 @@ def layer_norm(
     parameters = {
         name: _shaped(each, (1, *frame.of(spanned)))
         for name, each in (("gamma", gamma), ("beta", beta))
-        if isinstance(each, Constant) and (1,) * (len(spanned) - len(each.shape)) + each.shape == spanned
+        if b.may_train(each) and (1,) * (len(spanned) - len(each.shape)) + each.shape == spanned
     }
     is_affine, shape = len(parameters) == 2, frame.of(x.shape)
     layer = b.layer(
