@@ -1,7 +1,8 @@
 """Constants that the file computes from parameters, such as `scale.exp()` or `weight * mask`.
 
 Folded, such a tensor would train in the place of its parameters, with another gradient. So it is built as layers
-too, and what reads it takes those if it can. A fold that only moves values about needs none of this.
+too, and what reads it takes those if it can. A fold that only moves values about needs this only
+if another node reads the same values.
 """
 
 from collections.abc import Sequence
@@ -12,11 +13,11 @@ import numpy as np
 from nntrainer_py.onnx_io.builder import Builder
 from nntrainer_py.onnx_io.file import Graph, Node
 from nntrainer_py.onnx_io.parameters import MAX_COMPARED, overlap
-from nntrainer_py.onnx_io.values import Constant, Operand
+from nntrainer_py.onnx_io.values import Constant, Operand, Relation
 
 _MOVING = (
     *("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"),
-    *("Expand", "Tile", "Concat", "Slice", "Split", "Gather"),
+    *("Expand", "Tile", "Concat", "Slice", "Split", "SequenceAt", "Gather"),
 )
 # The same among PyTorch's operations. `val` is a step that its exporter added.
 _MOVING_IN_PYTORCH = {
@@ -27,7 +28,17 @@ _MOVING_IN_PYTORCH = {
 _MAKING_INDICES = {"arange", "gather", "zeros_like"}
 
 
-def alters_parameters(b: Builder, node: Node, inputs: Sequence[Constant | None], results: Sequence[Operand]) -> bool:
+def relation_after(b: Builder, node: Node, inputs: Sequence[Constant | None], results: Sequence[Constant]) -> Relation:
+    """That of a fold's results."""
+    relation = strongest(inputs)
+    if _alters_parameters(b, node, inputs, results):
+        return Relation.COMPUTED
+    if relation is Relation.SHARED_VIEW and not (inputs[0] and np.may_share_memory(inputs[0].array, results[0].array)):
+        return Relation.SHARED_COPY
+    return relation
+
+
+def _alters_parameters(b: Builder, node: Node, inputs: Sequence[Constant | None], results: Sequence[Operand]) -> bool:
     """Whether training the results of a fold would differ from training the parameters that went in."""
     floats = [x for x in inputs if x and x.kind == "f" and x.array.size]
     if not any(map(b.is_parameter, floats)):
@@ -57,16 +68,21 @@ def stored_constant(b: Builder, graph: Graph, name: str) -> Constant:
     if once.size == whole.size:
         return Constant(whole, name)
     return Constant(
-        whole, name, is_computed=True, as_layers=b.value(Constant(np.broadcast_to(once, whole.shape), name))
+        whole, name, relation=Relation.COMPUTED, as_layers=b.value(Constant(np.broadcast_to(once, whole.shape), name))
     )
 
 
-def is_computed(x: Operand | None) -> bool:
-    return isinstance(x, Constant) and x.is_computed
+def strongest(operands: Sequence[Operand | None]) -> Relation:
+    return max((x.relation for x in operands if isinstance(x, Constant)), default=Relation.PLAIN)
+
+
+def note_readers(b: Builder, x: Operand, count: int) -> None:
+    if count > 1 and isinstance(x, Constant) and not x.relation and x.array.size and b.is_parameter(x):
+        x.relation = Relation.SHARED_VIEW
 
 
 def with_layers(operands: Sequence[Operand | None]) -> list[Operand | None] | None:
     """The operands with layers for each computed one; None if one has none."""
-    if any(isinstance(x, Constant) and x.is_computed and not x.as_layers for x in operands):
+    if any(isinstance(x, Constant) and x.relation > Relation.SHARED_VIEW and not x.as_layers for x in operands):
         return None
     return [x.as_layers or x if isinstance(x, Constant) else x for x in operands]

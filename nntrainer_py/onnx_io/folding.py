@@ -48,6 +48,16 @@ def split_sizes(node: Node, size: int, given: Sequence[int] | None) -> list[int]
     return list(sizes)
 
 
+def part_of_split(node: Node, size: int, position: Array, sizes: Array | None) -> range:
+    """`sizes` is one for all parts, of which the last may be shorter, or one for each."""
+    if sizes is None or sizes.ndim == 0:
+        step = 1 if sizes is None else int(sizes)
+        start = range(0, size, step)[position.item()]
+        return range(start, min(start + step, size))
+    parts = split_sizes(node, size, sizes.tolist())
+    return range(start := sum(parts[: position.item()]), start + parts[position.item()])
+
+
 def allowed_shape(shape: Sequence[int], *inputs: Array) -> Shape:
     """The shape of a result, unless it is far larger than what it is made from."""
     limit = max([MAX_CONSTANT_VALUES, *(x.size for x in inputs)])
@@ -108,8 +118,17 @@ def _split(node: Node, x: Array, sizes: Any = None) -> Any:
     return np.split(x, np.cumsum(split_sizes(node, x.shape[axis], sizes))[:-1], axis)
 
 
+def _sequence_at(node: Node, x: Array, position: Array, sizes: Array | None = None) -> Any:
+    axis = axis_in(x.ndim, node.get("axis", 0))
+    part = part_of_split(node, x.shape[axis], position, sizes)
+    y = x[(slice(None),) * axis + (slice(part.start, part.stop),)]
+    return y if sizes is not None or node.get("keepdims", 1) else y.squeeze(axis)
+
+
 def _gather(node: Node, x: Array, index: Array) -> Any:
     axis = axis_in(x.ndim, node.get("axis", 0))
+    if index.ndim == 0:  # a view
+        return x[(slice(None),) * axis + (index.item(), ...)]
     allowed_shape((*x.shape[:axis], *index.shape, *x.shape[axis + 1 :]), x)
     return np.take(x, index, axis)
 
@@ -176,6 +195,7 @@ FOLDS: dict[str, Callable[..., Any]] = {
     "Concat": _concat,
     "Slice": _slice,
     "Split": _split,
+    "SequenceAt": _sequence_at,
     "Gather": _gather,
     "Range": _range,
     "Trilu": lambda node, x, k=None: (np.triu if node.get("upper", 1) else np.tril)(x, 0 if k is None else k.item()),

@@ -11,14 +11,14 @@ import numpy as np
 
 from nntrainer_py.errors import ConfigError, Place, suggestion
 from nntrainer_py.onnx_io.builder import MAX_CONSTANT_VALUES, Builder, Step
-from nntrainer_py.onnx_io.computed import alters_parameters, is_computed, stored_constant, with_layers
+from nntrainer_py.onnx_io.computed import note_readers, relation_after, stored_constant, strongest, with_layers
 from nntrainer_py.onnx_io.file import Graph, Input, Node, read_graph
 from nntrainer_py.onnx_io.folding import FOLDS, fold
 from nntrainer_py.onnx_io.naming import Imported, to_sections
 from nntrainer_py.onnx_io.operators import OPERATORS, TAKE_CONSTANTS
 from nntrainer_py.onnx_io.parameters import Parameters
 from nntrainer_py.onnx_io.patterns import recognise
-from nntrainer_py.onnx_io.values import BatchPlace, Constant, Draft, Operand, Unsupported, Value, natural
+from nntrainer_py.onnx_io.values import BatchPlace, Constant, Draft, Operand, Relation, Unsupported, Value, natural
 from nntrainer_py.program.tensor import Shape, spell
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Neg", "Abs", "Exp", "Log", "Sqrt", "Reciprocal")
@@ -34,7 +34,7 @@ def import_layers(path: str, shapes: Sequence[Shape], cut: Sequence[str], place:
     """
     graph = read_graph(path)
     wanted = [_tensor_named(graph, name, place) for name in cut] or graph.outputs
-    nodes, needed = _needed(graph.nodes, wanted)
+    nodes, needed = _needed(_without_sequences(graph.nodes), wanted)
     inputs = [each for each in graph.inputs if each.name in needed]
     if len(shapes) not in (0, 1, len(inputs)):
         listed = ", ".join(each.name for each in inputs)
@@ -70,6 +70,18 @@ def _tensor_named(graph: Graph, name: str, place: Place) -> str:
     if name not in named:
         raise ConfigError(f"the backbone has no tensor, node or module '{name}'{suggestion(name, named)}", place)
     return named[name]
+
+
+def _without_sequences(nodes: list[Node]) -> list[Node]:
+    """A SequenceAt of a split reads the tensor itself. Its inputs become that, the position and the sizes."""
+    splits = {n.outputs[0]: n for n in nodes if n.op == "SplitToSequence" and n.inputs and n.outputs}
+
+    def direct(node: Node) -> Node:
+        if node.op != "SequenceAt" or len(node.inputs) != 2 or not (split := splits.get(node.inputs[0])):
+            return node
+        return replace(node, inputs=[split.inputs[0], node.inputs[1], *split.inputs[1:]], attributes=split.attributes)
+
+    return [*map(direct, nodes)]
 
 
 def _needed(nodes: list[Node], wanted: Sequence[str]) -> tuple[list[Node], Counter[str]]:
@@ -112,6 +124,8 @@ def _convert(b: Builder, nodes: list[Node], known: dict[str, Operand], readers: 
             reason = node.op
         elif lost.isdisjoint(node.inputs):
             try:
+                for name in filter(None, node.inputs):
+                    note_readers(b, known[name], readers[name])
                 results = _outputs(b, node, [known[name] if name else None for name in node.inputs], readers)
                 room -= sum(x.array.size for x in results if isinstance(x, Constant) and x.array.flags.owndata)
                 if room < 0:
@@ -133,11 +147,10 @@ def _convert(b: Builder, nodes: list[Node], known: dict[str, Operand], readers: 
 def _outputs(b: Builder, node: Node, operands: list[Operand | None], readers: Counter[str]) -> Sequence[Operand]:
     b.node = node
     constants, start = [x for x in operands if not isinstance(x, Value)], len(b.drafts)
-    folds = len(constants) == len(operands) and node.op in FOLDS
-    results: list[Operand] = [*fold(node, constants)] if folds else _operate(b, node, operands)
-    if node.op == "Identity" and isinstance(results[0], Constant):
-        results[0].origin = b.parameters.name_of_copy(results[0], node.outputs[0])
-    if any(map(is_computed, operands)) or (folds and alters_parameters(b, node, constants, results)):
+    if len(constants) == len(operands) and node.op in FOLDS:
+        return _folded(b, node, constants)
+    results = _operate(b, node, operands)
+    if strongest(operands) > Relation.SHARED_VIEW:
         results, operands = _keeping_parameters(b, node, operands, results)
     for position, name in enumerate(node.outputs):
         if position >= len(results) and name in readers:
@@ -165,23 +178,34 @@ def _operate(b: Builder, node: Node, operands: Sequence[Operand | None]) -> list
     return list(result) if isinstance(result, Sequence) else [result]
 
 
+def _folded(b: Builder, node: Node, inputs: Sequence[Constant | None]) -> list[Constant]:
+    results = fold(node, inputs)
+    may_rename = node.op == "Identity" and strongest(inputs) <= Relation.SHARED_VIEW
+    if may_rename and (name := b.parameters.name_of_copy(results[0], node.outputs[0])) != results[0].origin:
+        return [replace(results[0], origin=name)]
+    if relation := relation_after(b, node, inputs, results):
+        layers = [y for y in _by_layers(b, node, with_layers(inputs)) if isinstance(y, Value)]
+        origin = max(filter(None, inputs), key=lambda x: (b.is_parameter(x), bool(x.relation), x.array.size)).origin
+        return [replace(x, origin=origin, relation=relation, as_layers=y) for x, y in zip_longest(results, layers)]
+    return results
+
+
 def _keeping_parameters(
     b: Builder, node: Node, operands: list[Operand | None], results: list[Operand]
 ) -> tuple[list[Operand], list[Operand | None]]:
     """The node once more, so that derivatives reach the parameters behind its constants. Gives its operands too."""
-    exact: list[Operand] = []
-    if layered := with_layers(operands):
-        with suppress(Unsupported, *_MALFORMED):
-            exact = _operate(b, node, layered)
-    if exact and isinstance(exact[0], Constant):  # it read only a shape or a type
-        return results, operands
-    if isinstance(results[0], Constant):
-        pairs = zip_longest(results, [y for y in exact if isinstance(y, Value)])
-        return [replace(x, is_computed=True, as_layers=y) for x, y in pairs if isinstance(x, Constant)], operands
-    if layered and exact:
+    layered = with_layers(operands)
+    if layered and (exact := _by_layers(b, node, layered)):
         return exact, layered
-    b.parameters.replaced |= {x.origin for x in operands if isinstance(x, Constant) and x.is_computed}
+    b.parameters.replaced |= {x.origin for x in operands if isinstance(x, Constant) and x.relation is Relation.COMPUTED}
     return results, operands
+
+
+def _by_layers(b: Builder, node: Node, operands: Sequence[Operand | None] | None) -> list[Operand]:
+    """Nothing, if the node cannot take these."""
+    with suppress(Unsupported, *_MALFORMED):
+        return _operate(b, node, operands) if operands else []
+    return []
 
 
 def _note_fixed_parameters(b: Builder, operands: Sequence[Operand | None], made: Sequence[Draft]) -> None:

@@ -8,6 +8,7 @@ that mix samples.
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from itertools import combinations_with_replacement
 from math import prod
 from typing import Any, NamedTuple
@@ -24,12 +25,21 @@ class Unsupported(Exception):
     """A node that is valid, but cannot be converted. The message says what about it."""
 
 
+class Relation(IntEnum):
+    """How a constant stands to the parameters that it came from. The later ones say less for training it instead."""
+
+    PLAIN = 0  # there are none, or it has their values to itself
+    SHARED_VIEW = 1  # other nodes read them too, which `overlap` can tell
+    SHARED_COPY = 2  # likewise, but it cannot
+    COMPUTED = 3
+
+
 @dataclass(eq=False)
 class Constant:
     array: NDArray[Any]
     origin: str = ""  # the initializer that it is, or was computed from
     if_doubled: NDArray[Any] | None = None  # where it depends on an open batch size: its values for twice that
-    is_computed: bool = False  # from parameters, which it cannot stand for in training
+    relation: Relation = Relation.PLAIN
     as_layers: "Value | None" = None  # the same, computed at each step; if layers can do that
 
     @property

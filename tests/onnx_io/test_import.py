@@ -90,6 +90,19 @@ def test_a_constant_may_differ_between_samples_by_rounding_only(apart, tmp_path)
             nn.load(saved(graph, tmp_path))
 
 
+@pytest.mark.parametrize("position", [1, -1])
+@pytest.mark.parametrize("sizes", [{}, {"sizes": 2}, {"sizes": [1, 3, 1]}])
+def test_a_part_of_a_split(sizes, position, tmp_path):
+    nodes = []
+    for source in "xc":
+        inputs = " ".join([source, *sizes])
+        nodes.append(node("SplitToSequence", inputs, f"{source}_parts", axis=-1, keepdims=len(sizes)))
+        nodes.append(node("SequenceAt", f"{source}_parts position", f"{source}_part"))
+    nodes.append(node("Mul", "x_part c_part", "y"))
+    graph = model_of(nodes, {"x": (2, 3, 5)}, position=position, c=normal(3, 5), **sizes)
+    assert_matches_onnxruntime(saved(graph, tmp_path), [normal(2, 3, 5)])
+
+
 def test_logic_and_casts(tmp_path):
     nodes = [node("Cast", "x", "whole", to=7), node("Div", "whole two", "half"), node("Cast", "half", "some", to=9)]
     nodes += [node("Greater", "x zero", "up"), node("Not", "up", "down"), node("And", "some down", "both")]

@@ -22,7 +22,8 @@ ALL_INPUTS_VARY = {
     *("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "And", "Or", "Clip"),
 }
 OUTPUT_COUNTS = {"Attention": 1, "Dropout": 1, "LSTM": 2, "MaxPool": 1}  # later ones are refused if they are used
-WITHOUT_FLOAT32_CASES = {"And", "Or", "Not", "Equal", "IsNaN", "Cast", "CastLike", "CumSum"}  # test_import.py has them
+# test_import.py has these.
+WITHOUT_FLOAT32_CASES = {"And", "Or", "Not", "Equal", "IsNaN", "Cast", "CastLike", "CumSum", "SequenceAt"}
 PAGE = (ROOT / "docs/pretrained.md").read_text()
 
 

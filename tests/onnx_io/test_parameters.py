@@ -131,6 +131,10 @@ COMPUTING = {
 DEPARTING = {
     "a pruned convolution": (lambda: pruned(Conv1d(4, 3, 1)), "train in their place"),
     "a normed convolution": (lambda: parametrizations.weight_norm(Conv1d(4, 3, 1)), "train in their place"),
+    "a masked convolution": (
+        lambda: Net(lambda n, x: conv1d(x, n.mask * n.w), mask=torch.rand(2, 4, 2), w=drawn(2, 4, 2)),
+        "train in their place",
+    ),
     "a triangle": (lambda: Net(lambda n, x: x @ n.w.tril(), w=drawn(3, 3)), "train in their place"),
     "slices that overlap": (lambda: Net(lambda n, x: x * n.w[:4] + n.w[1:], w=drawn(5, 3)), "each trains a copy"),
     "an exponent": (lambda: Net(lambda n, x: n.a(x).sigmoid() ** n.p, a=Linear(3, 3), p=number(3.0)), "'p' does not"),

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from nntrainer_py.onnx_io.builder import MAX_INDICES, Builder
 from nntrainer_py.onnx_io.file import Node
-from nntrainer_py.onnx_io.folding import flattened, reshape_target, slice_ranges, split_sizes
+from nntrainer_py.onnx_io.folding import flattened, part_of_split, reshape_target, slice_ranges, split_sizes
 from nntrainer_py.onnx_io.operators.registry import operator
 from nntrainer_py.onnx_io.values import (
     Constant,
@@ -106,6 +106,13 @@ def _split(b: Builder, node: Node, x: Value, sizes: Operand | None = None) -> li
     axis = axis_in(len(x.shape), node.get("axis", 0))
     parts = split_sizes(node, b.whole_shape(x)[axis], integers(sizes, "split") if sizes else None)
     return [b.take(x, axis, range(end - size, end)) for size, end in zip(parts, accumulate(parts), strict=True)]
+
+
+@operator("SequenceAt")
+def _sequence_at(b: Builder, node: Node, x: Value, position: Operand, sizes: Operand | None = None) -> Value:
+    axis, given = axis_in(len(x.shape), node.get("axis", 0)), fixed(sizes, "split").array if sizes else None
+    y = b.take(x, axis, part_of_split(node, b.whole_shape(x)[axis], fixed(position, "position").array, given))
+    return y if sizes or node.get("keepdims", 1) else b.squeeze(y, [axis])
 
 
 @operator("Gather", takes_constants=True)
