@@ -102,7 +102,7 @@ def lost_its_name(x: Operand) -> bool:
 
 def overlap(x: Constant, y: Constant) -> bool:
     """Whether they are views of some of the same values. Exporters merge uniform tensors, so those prove nothing."""
-    return x.origin == y.origin and np.shares_memory(x.array, y.array) and not _is_uniform(x)
+    return x.origin == y.origin and np.shares_memory(x.array, y.array) and not (_is_uniform(x) and _is_uniform(y))
 
 
 def tied_but_apart(drafts: Iterable[Draft]) -> list[tuple[Draft, Draft]]:

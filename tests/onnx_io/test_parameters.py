@@ -137,6 +137,7 @@ DEPARTING = {
     ),
     "a triangle": (lambda: Net(lambda n, x: x @ n.w.tril(), w=drawn(3, 3)), "train in their place"),
     "slices that overlap": (lambda: Net(lambda n, x: x * n.w[:4] + n.w[1:], w=drawn(5, 3)), "each trains a copy"),
+    "one cell read again": (lambda: Net(lambda n, x: x * n.w + n.w[2, 1], w=drawn(4, 3)), "each trains a copy"),
     "an exponent": (lambda: Net(lambda n, x: n.a(x).sigmoid() ** n.p, a=Linear(3, 3), p=number(3.0)), "'p' does not"),
     "a first state": (
         lambda: Net(
