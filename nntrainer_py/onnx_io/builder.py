@@ -11,6 +11,7 @@ from nntrainer_py.onnx_io.file import MAX_AXES, Node
 from nntrainer_py.onnx_io.parameters import PARAMETER_SUFFIX, Parameters, lost_its_name
 from nntrainer_py.onnx_io.values import (
     LARGEST,
+    MASK_SIZE,
     BatchPlace,
     Constant,
     Draft,
@@ -150,7 +151,8 @@ class Builder:
             return self.take(x, axis, places[:, 0].ravel().tolist())
         samples = x.array.reshape(*x.shape[:axis], batch.outer, self.batch_size, -1, *x.shape[axis + 1 :])
         first = samples[(slice(None),) * (axis + 1) + (slice(1),)]
-        rounding = _ROUNDING * float(np.abs(first[np.abs(first) < 1e4]).max(initial=0)) * (x.kind == "f")  # not masks
+        sizes = np.abs(first)
+        rounding = _ROUNDING * float(sizes[sizes < MASK_SIZE].max(initial=0)) if x.kind == "f" else 0.0
         if not np.allclose(samples, first, 0, rounding):
             raise Unsupported("a constant differs between the samples of the batch; export with a batch of 1")
         return Constant(first.reshape(replaced(x.shape, axis, -1)), x.origin)

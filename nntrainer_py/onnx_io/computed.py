@@ -41,9 +41,10 @@ def relation_after(b: Builder, node: Node, inputs: Sequence[Constant | None], re
 def _alters_parameters(b: Builder, node: Node, inputs: Sequence[Constant | None], results: Sequence[Operand]) -> bool:
     """Whether training the results of a fold would differ from training the parameters that went in."""
     floats = [x for x in inputs if x and x.kind == "f" and x.array.size]
-    if not any(map(b.is_parameter, floats)):
+    are_parameters = [b.is_parameter(x) for x in floats]
+    if not any(are_parameters):
         return False
-    if node.op not in _MOVING or results[0].kind != "f" or not all(map(b.is_parameter, floats)):
+    if node.op not in _MOVING or results[0].kind != "f" or not all(are_parameters):
         return True
     if node.op == "Gather" and inputs[1]:
         rows = inputs[1].array % floats[0].shape[node.get("axis", 0)]

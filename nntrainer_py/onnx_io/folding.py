@@ -121,7 +121,7 @@ def _split(node: Node, x: Array, sizes: Any = None) -> Any:
 def _sequence_at(node: Node, x: Array, position: Array, sizes: Array | None = None) -> Any:
     axis = axis_in(x.ndim, node.get("axis", 0))
     part = part_of_split(node, x.shape[axis], position, sizes)
-    y = x[(slice(None),) * axis + (slice(part.start, part.stop),)]
+    y = _slice(node, x, [part.start], [part.stop], [axis])
     return y if sizes is not None or node.get("keepdims", 1) else y.squeeze(axis)
 
 

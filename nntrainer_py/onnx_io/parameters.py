@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from nntrainer_py.onnx_io.file import Graph
-from nntrainer_py.onnx_io.values import Constant, Draft, Operand
+from nntrainer_py.onnx_io.values import MASK_SIZE, Constant, Draft, Operand
 
 PARAMETER_SUFFIX = re.compile(r"[._/](weight|bias|kernel|gamma|beta)(_[ih]h_l[0-9]+(_reverse)?)?$")
 
@@ -18,7 +18,6 @@ _BUFFER_NAME = re.compile(
     r"(.*[._/])?(mean|std|var|eps|epsilon|pe|mask|window|inv_freq|freqs|cos|sin|fb|filters|anchors|grid)(_cached)?"
 )
 MAX_COMPARED = 16  # parts of one parameter that are compared with each other
-_MASK_VALUE = 1e4  # no parameter is this large
 _SHARING_TYPES = (
     *("fully_connected", "conv2d", "conv2dtranspose", "embedding", "rnn", "gru", "lstm", "weight"),
     *("layer_normalization", "batch_normalization"),
@@ -47,15 +46,17 @@ class Parameters:
         if PARAMETER_SUFFIX.search(x.origin):
             return True
         may_be_parameter = x.array.size > 1 or self._from_pytorch  # which keeps plain numbers in nodes
-        return may_be_parameter and not _BUFFER_NAME.fullmatch(x.origin) and np.abs(x.array).max() < _MASK_VALUE
+        return may_be_parameter and not _BUFFER_NAME.fullmatch(x.origin) and np.abs(x.array).max() < MASK_SIZE
 
     def exclude(self, x: Constant, read: Sequence[str]) -> bool:
         """Whether it stays fixed even as such an operand: a filter bank, say, or the zeros for a missing bias.
 
         `read` has the parameters of its node. One of those may have been merged with an equal buffer.
         """
-        if not self._from_pytorch or not x.origin:
-            return self._from_pytorch  # others may keep their parameters in nodes
+        if not self._from_pytorch:  # other exporters may keep their parameters in nodes
+            return False
+        if not x.origin:
+            return True
         if self._listed is None:
             return bool(_BUFFER_NAME.fullmatch(x.origin))
         return x.origin in self._buffers and not (read and _is_uniform(x))

@@ -12,9 +12,7 @@ from nntrainer_py.onnx_io.builder import Builder, Step
 from nntrainer_py.onnx_io.operators.arithmetic import activate, negation
 from nntrainer_py.onnx_io.operators.products import attend, dense, hiding, swap_last
 from nntrainer_py.onnx_io.operators.statistics import layer_norm, reduced_axes, softmax_axes
-from nntrainer_py.onnx_io.values import Constant, Operand, Value, scalar
-
-_HIDDEN_SCORE = -1e4  # scores at or below this count as masked
+from nntrainer_py.onnx_io.values import MASK_SIZE, Constant, Operand, Value, scalar
 
 
 def recognise(b: Builder, y: Value, readers: dict[str, int]) -> Value | None:
@@ -178,9 +176,9 @@ def _masked(b: Builder, scores: Operand) -> Iterator[tuple[Operand, Operand | No
     yield scores, None, None
     yield from ((first, second, None) for first, second in _operands(b, scores, "Add"))
     for truth, first, second in _operands(b, scores, "Where"):
-        if (low := scalar(first)) is not None and low <= _HIDDEN_SCORE:
+        if (low := scalar(first)) is not None and low <= -MASK_SIZE:
             yield second, hiding(b, truth, low), negation(b, truth)
-        if (low := scalar(second)) is not None and low <= _HIDDEN_SCORE:
+        if (low := scalar(second)) is not None and low <= -MASK_SIZE:
             yield first, hiding(b, negation(b, truth), low), truth
 
 

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from nntrainer_py.program.tensor import Shape
 
 LARGEST = float(np.finfo(np.float32).max)  # stands for infinity, so that zero times it is zero
+MASK_SIZE = 1e4  # a number this far from zero hides a score; no parameter is so large
 
 
 class Unsupported(Exception):
